@@ -1,0 +1,46 @@
+// For engines that have no per-node object, and pass the attributes with every call.
+#pragma once
+
+#include <mutex>
+#include <opweld/library.hpp>
+#include <string>
+#include <unordered_map>
+
+namespace opweld::hosts {
+
+// It never holds a tensor's data, so nothing in it goes stale.
+class InstanceCache {
+ public:
+  InstanceCache(Library library, const OpweldOp& op) : library_(library), op_(op) {}
+
+  Instance get(std::span<const Value> attributes, OpweldDevice device) {
+    std::string key(reinterpret_cast<const char*>(&device), sizeof device);
+    for (const Value& value : attributes) {
+      const OpweldValue view = value.view();
+      const int64_t header[] = {view.kind, view.count};
+      key.append(value.name).push_back('\0');
+      key.append(reinterpret_cast<const char*>(header), sizeof header);
+      if (view.count == 0) continue;
+      key.append(static_cast<const char*>(view.data),
+                 static_cast<size_t>(view.count) * (value.is_text() ? 1 : 8));
+    }
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = instances_.find(key); found != instances_.end()) return found->second;
+    // An attribute that changes with every call must not fill the memory.
+    if (instances_.size() == kMostInstances) instances_.clear();
+    return instances_.emplace(key, Instance(library_, op_, attributes, {}, device)).first->second;
+  }
+
+  const Library& library() const { return library_; }
+  const OpweldOp& op() const { return op_; }
+
+ private:
+  static constexpr size_t kMostInstances = 256;
+
+  Library library_;
+  const OpweldOp& op_;
+  std::mutex mutex_;
+  std::unordered_map<std::string, Instance> instances_;
+};
+
+}  // namespace opweld::hosts

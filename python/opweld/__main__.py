@@ -1,0 +1,5 @@
+import sys
+
+from opweld.cli import main
+
+sys.exit(main())

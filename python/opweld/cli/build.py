@@ -1,0 +1,43 @@
+"""Compile a source file, or a folder of them, into one library file."""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+import opweld
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, help="a .cpp or .cu file, or a folder of them")
+    parser.add_argument("-o", "--output", type=Path, help="the file to write (default: libNAME.so)")
+    parser.add_argument(
+        "--flag", action="append", default=[], help="pass on to the compilers: --flag=-DFAST"
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="overwrite a file that is not an opweld library"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    # Loading it shows any mistake in a definition now, instead of inside an engine.
+    library = opweld.load(options.path, flags=options.flag)
+    output: Path = options.output or Path(library.path.name)
+    if output.is_dir():
+        output /= library.path.name
+    if output.exists() and not options.force and not _is_library(output):
+        raise opweld.Error(f"{output} exists and is not an opweld library; --force overwrites it")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    # A rename leaves no half-written file, and spares a process that has the old one mapped.
+    with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
+        Path(shutil.copy(library.path, scratch)).replace(output)
+    names = ", ".join(operator.schema.name for operator in library.ops)
+    print(f"{output}: domain {library.domain}, with {names}")
+    return 0
+
+
+def _is_library(path: Path) -> bool:
+    content = path.read_bytes()
+    return content.startswith(b"\x7fELF") and b"opweld_library\0" in content

@@ -1,0 +1,147 @@
+"""What a definition says of itself."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Kind = Literal["int", "float", "bool", "string", "enum", "ints", "floats"]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    shape: str  # as written; empty where `infer` decides
+    doc: str
+    optional: bool
+    weight: bool  # may be bound as a constant
+    is_count: bool  # holds how many rows of other outputs were filled; eager engines hide it
+    count: int | None  # the output that holds this one's true first extent
+    low: float | None
+    high: float | None
+    rtol: float | None
+    atol: float | None
+
+
+@dataclass(frozen=True)
+class AttributeInfo:
+    name: str
+    kind: Kind
+    doc: str
+    default: Any  # None if it is required
+    min: float | None
+    max: float | None
+    choices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    name: str
+    device: Literal["cpu", "cuda"]
+    alignment: int
+    strided: bool
+    packs: bool
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One combination of element types."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    kernels: tuple[int, ...]
+    oracle: int  # an index into variants + oracles
+
+
+@dataclass(frozen=True)
+class Schema:
+    domain: str
+    name: str
+    snake_name: str
+    model_name: str
+    summary: str
+    version: int
+    cases: str
+    independent: bool
+    makes_valid: bool
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    attributes: tuple[AttributeInfo, ...]
+    requirements: tuple[str, ...]
+    kernels: tuple[KernelInfo, ...]  # in the order they are tried; the reference is last
+    variants: tuple[Variant, ...]
+    oracles: tuple[Variant, ...]  # in double, with only the reference
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Schema:
+        parts: dict[str, Any] = {
+            "inputs": TensorInfo,
+            "outputs": TensorInfo,
+            "attributes": AttributeInfo,
+            "kernels": KernelInfo,
+            "variants": Variant,
+            "oracles": Variant,
+        }
+        built = {key: tuple(part(**item) for item in fields[key]) for key, part in parts.items()}
+        return cls(**{**fields, **built})
+
+    @property
+    def results(self) -> tuple[TensorInfo, ...]:
+        """The outputs that a call returns."""
+        return tuple(output for output in self.outputs if not output.is_count)
+
+    def signature(self) -> inspect.Signature:
+        parameter = inspect.Parameter
+
+        def legal(name: str) -> str:
+            return f"{name}_" if keyword.iskeyword(name) else name
+
+        inputs = [
+            parameter(
+                legal(tensor.name),
+                parameter.POSITIONAL_ONLY,
+                default=None if all(t.optional for t in self.inputs[i:]) else parameter.empty,
+            )
+            for i, tensor in enumerate(self.inputs)
+        ]
+        attributes = [
+            parameter(
+                legal(attribute.name),
+                parameter.KEYWORD_ONLY,
+                default=parameter.empty if attribute.default is None else attribute.default,
+            )
+            for attribute in self.attributes
+        ]
+        return inspect.Signature(inputs + attributes)
+
+    def docstring(self) -> str:
+        def tensors(infos: tuple[TensorInfo, ...], side: str) -> list[str]:
+            lines = []
+            for i, info in enumerate(infos):
+                types = dict.fromkeys(getattr(variant, side)[i] for variant in self.variants)
+                notes = [" or ".join(types), info.shape, "optional" * info.optional, info.doc]
+                lines.append(f"{info.name}: {', '.join(filter(None, notes))}")
+            return lines
+
+        sections = {
+            "Inputs": tensors(self.inputs, "inputs"),
+            "Attributes": [f"{a.name}: {describe_attribute(a)}" for a in self.attributes],
+            "Returns": tensors(self.results, "outputs"),
+            "Requires": list(self.requirements),
+        }
+        blocks = [
+            "\n    ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines
+        ]
+        return "\n\n".join(filter(None, [self.summary, *blocks]))
+
+
+def describe_attribute(attribute: AttributeInfo) -> str:
+    notes = [" | ".join(attribute.choices) or attribute.kind]
+    if attribute.min is not None:
+        notes.append(f"at least {attribute.min:g}")
+    if attribute.max is not None:
+        notes.append(f"at most {attribute.max:g}")
+    notes.append("required" if attribute.default is None else f"default {attribute.default!r}")
+    return ", ".join(filter(None, [*notes, attribute.doc]))

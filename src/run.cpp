@@ -1,0 +1,170 @@
+#include <cstring>
+
+#include "plan.hpp"
+#include "text.hpp"
+#include "workspace.hpp"
+
+namespace opweld::detail {
+namespace {
+
+// Hands out the parts that `reshape` counted.
+class Parts {
+ public:
+  explicit Parts(void* workspace) : next_(static_cast<std::byte*>(workspace)) {
+    next_ += -reinterpret_cast<uintptr_t>(workspace) % kBoundary;
+  }
+  void* take(int64_t bytes) {
+    if (bytes <= 0) return nullptr;
+    void* part = next_;
+    next_ += ceil_div(bytes, kBoundary) * kBoundary;
+    return part;
+  }
+
+ private:
+  std::byte* next_;
+};
+
+// Returns the address bits that matter for alignment.
+uintptr_t point(TensorSlot& slot, const TensorField& field, const void* data) {
+  slot.data = const_cast<void*>(data);
+  if (slot.size == 0) return 0;
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  if (address == 0) refuse("'", field.info.name, "' has ", slot.size, " elements, got no data");
+  if ((address & (field.type.bits / 8U - 1)) != 0) {
+    refuse("'", field.info.name, "' must start at a multiple of its element size, ",
+           field.type.bits / 8, " bytes");
+  }
+  return address;
+}
+
+void make_dense(TensorSlot& slot, const TensorField& field, void* dense, OpweldDevice device,
+                const OpweldContext& context) {
+  gather(dense, {slot.data, device, slot.rank, field.type, slot.dims, slot.strides, 0}, context);
+  slot.data = dense;
+  describe_dense(slot, field, slot.rank, slot.dims);
+}
+
+}  // namespace
+
+void run(const OpweldPlan& plan, const void* const* inputs, void* const* outputs,
+         const OpweldContext& context) {
+  const Decision& decision = decision_of(plan);
+  if (decision.is_empty) return;
+  const Binding& binding = *decision.binding;
+  const Layout& layout = *binding.layout;
+  if (context.workspace_bytes < plan.workspace_bytes) {
+    refuse("the workspace must have ", plan.workspace_bytes, " bytes, got ",
+           context.workspace_bytes);
+  }
+  alignas(64) std::byte op[kMaxDefinitionBytes];
+  std::memcpy(op, decision.op, binding.op.size());
+
+  uintptr_t dense_addresses = 0;
+  uintptr_t strided_addresses = 0;  // these matter only to a kernel that reads them in place
+  for (size_t i = 0; i < layout.inputs.size(); ++i) {
+    auto& slot = slot_at<TensorSlot>(op, layout.inputs[i].offset);
+    if (slot.rank == OPWELD_ABSENT || slot.data != nullptr) continue;
+    ((decision.strided >> i & 1) != 0 ? strided_addresses : dense_addresses) |=
+        point(slot, layout.inputs[i], inputs[i]);
+  }
+  for (size_t i = 0; i < layout.outputs.size(); ++i) {
+    dense_addresses |=
+        point(slot_at<TensorSlot>(op, layout.outputs[i].offset), layout.outputs[i], outputs[i]);
+  }
+
+  size_t chosen = 0;
+  for (uint32_t left = decision.kernels;; left &= left - 1) {
+    if (left == 0) {
+      refuse("kernel ", layout.kernels[chosen].name, " needs every tensor aligned to ",
+             layout.kernels[chosen].alignment, " bytes, and no other kernel fits");
+    }
+    chosen = static_cast<size_t>(__builtin_ctz(left));
+    const Kernel& kernel = layout.kernels[chosen];
+    const uintptr_t addresses = dense_addresses | (kernel.strided ? strided_addresses : 0);
+    if (kernel.alignment == 0 || (addresses & static_cast<uintptr_t>(kernel.alignment - 1)) == 0) {
+      break;
+    }
+  }
+  const Kernel& kernel = layout.kernels[chosen];
+
+  const CurrentDevice current(cuda_runtime(), plan.device);
+  Parts parts(context.workspace);
+  for (const TensorField& field : layout.workspaces) {
+    auto& slot = slot_at<TensorSlot>(op, field.offset);
+    slot.data = parts.take(bytes_of(slot, field));
+  }
+  void* callee_workspace = parts.take(decision.callee_bytes);
+  for (const CalleeField& field : layout.callees) {
+    slot_at<CalleeSlot>(op, field.offset).workspace = callee_workspace;
+    slot_at<CalleeSlot>(op, field.offset).workspace_bytes = decision.callee_bytes;
+  }
+  void* scratch = parts.take(decision.scratch_bytes);
+  for (uint32_t left = kernel.strided ? 0 : decision.strided; left != 0; left &= left - 1) {
+    const TensorField& field = layout.inputs[static_cast<size_t>(__builtin_ctz(left))];
+    auto& slot = slot_at<TensorSlot>(op, field.offset);
+    make_dense(slot, field, parts.take(bytes_of(slot, field)), plan.device, context);
+  }
+
+  kernel.run(op, Device(context, scratch, binding.packed[chosen].get()));
+  if (plan.device.type == OPWELD_CUDA) check_cuda(cuda().take_error());
+}
+
+void make_valid(const OpweldPlan& plan, void* const* inputs) {
+  const Decision& decision = decision_of(plan);
+  const Layout& layout = *decision.binding->layout;
+  if (layout.record.make_valid == nullptr) return;
+  if (plan.device.type != OPWELD_CPU || decision.strided != 0 || decision.instance->is_placed()) {
+    refuse("make_valid takes dense inputs on the CPU, and no constants");
+  }
+  Bytes op(decision.op, decision.op + layout.blank.size());
+  for (size_t i = 0; i < layout.inputs.size(); ++i) {
+    point(slot_at<TensorSlot>(op.data(), layout.inputs[i].offset), layout.inputs[i], inputs[i]);
+  }
+  layout.record.make_valid(op.data());
+}
+
+void run_callee(const CalleeSlot& callee, int32_t device_type, const OpweldContext* context,
+                std::initializer_list<View> inputs, std::initializer_list<View> outputs) {
+  const OpweldInstance& instance = *callee.instance;
+  const Definition& definition = instance.definition();
+  OpweldTensor tensors[OPWELD_MAX_TENSORS];
+  const void* from[OPWELD_MAX_TENSORS];
+  const View* next = inputs.begin();
+  for (int32_t i = 0; i < definition.input_count; ++i) {
+    const bool given = instance.constant(static_cast<size_t>(i)) == nullptr && next != inputs.end();
+    tensors[i] = given ? (next++)->tensor() : kAbsent;
+    tensors[i].device = device_type == OPWELD_CUDA ? kCuda : kCpu;
+    from[i] = tensors[i].data;
+  }
+  try {
+    if (next != inputs.end() || std::ssize(outputs) != definition.output_count) {
+      refuse("expected up to ", definition.input_count, " inputs and ", definition.output_count,
+             " outputs, got ", inputs.size(), " and ", outputs.size());
+    }
+    OpweldPlan plan;
+    reshape(instance, tensors, context != nullptr ? OPWELD_ANY : definition.kernel_count - 1, plan);
+    void* to[OPWELD_MAX_TENSORS];
+    for (int32_t i = 0; i < definition.output_count; ++i) {
+      const OpweldTensor output = outputs.begin()[i].tensor();
+      const OpweldType type = definition.variants[plan.variant]->outputs[i];
+      int64_t size = 1;
+      for (int axis = 0; axis < output.rank; ++axis) size *= output.shape[axis];
+      if (output.type != type || size != element_count(plan.outputs[i])) {
+        refuse("output '", definition.outputs[i]->name, "' must be ", type, " ", plan.outputs[i],
+               ", got ", size, " elements of ", output.type);
+      }
+      to[i] = output.data;
+    }
+    OpweldContext lent = context != nullptr ? *context : OpweldContext{};
+    lent.workspace = callee.workspace;
+    lent.workspace_bytes = static_cast<uint64_t>(callee.workspace_bytes);
+    if (lent.workspace_bytes < plan.workspace_bytes) {
+      refuse("it needs a workspace; reserve it with `s.call` in `infer`, and pass dense tensors");
+    }
+    run(plan, from, to, lent);
+  } catch (const Error& error) {
+    refuse(definition.name, ": ", error.what());
+  }
+}
+
+}  // namespace opweld::detail
