@@ -8,7 +8,6 @@ option(OPWELD_TESTS "Build the tests, with warnings as errors" OFF)
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_INSTALL_MESSAGE NEVER)
 
@@ -25,7 +24,12 @@ endif()
 find_package(Threads REQUIRED)
 
 if(OPWELD_TESTS)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Werror>")
+  # GCC 12 gives false reports of the last two inside the standard library.
+  set(warnings -Wall -Wextra -Wshadow -Werror)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    list(APPEND warnings -Wno-restrict -Wno-maybe-uninitialized)
+  endif()
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
   enable_testing()
 endif()
 

@@ -94,6 +94,12 @@ void declare_attribute(void* slot, OpweldKind kind, OpweldType stored, const cha
     field.fallback = Value(name, field.choices[static_cast<size_t>(index)]);
   } else if (count >= 0) {
     field.fallback = Value(OpweldValue{name, kind, count, fallback});
+    if (kind == OPWELD_KIND_FLOAT && stored.bits == 32) {
+      // Signatures should show 1e-6F as 1e-06, which gives the same float, and not as 9.99...e-07.
+      double& number = field.fallback->floats[0];
+      const std::string digits = concat(static_cast<float>(number));
+      std::from_chars(digits.data(), digits.data() + digits.size(), number);
+    }
   }
   current().attributes.push_back(std::move(field));
 }
