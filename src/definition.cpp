@@ -72,6 +72,7 @@ Definition::Definition(const OpRecord& record, std::span<const KernelRecord> all
   cases = record.about.cases;
   version = record.about.version;
   if (record.about.independent) flags |= OPWELD_OP_INDEPENDENT;
+  if (record.about.same_bits) flags |= OPWELD_OP_INDEPENDENT | OPWELD_OP_SAME_BITS;
   if (record.variants.front().make_valid != nullptr) flags |= OPWELD_OP_MAKES_VALID;
 
   for (const VariantRecord& variant : record.variants) layouts.emplace_back(variant);

@@ -132,7 +132,8 @@ typedef struct OpweldKernelInfo {
 
 enum {
   OPWELD_OP_INDEPENDENT = 1, /* the dimensions that "..." stands for do not affect one another */
-  OPWELD_OP_MAKES_VALID = 2  /* `make_valid` does something */
+  OPWELD_OP_MAKES_VALID = 2, /* `make_valid` does something */
+  OPWELD_OP_SAME_BITS = 4    /* a row's results are the same bits whatever else is in the batch */
 };
 
 typedef struct OpweldOp {

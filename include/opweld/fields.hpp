@@ -19,6 +19,7 @@ struct About {
   const char* summary = "";
   int version = 1;
   bool independent = false;     // the dimensions that "..." stands for do not affect one another
+  bool same_bits = false;       // a row's results are the same bits whatever else is in the batch
   const char* model_name = "";  // what ONNX and TensorRT call it, if not the struct's name
   const char* cases = "";       // more cases for `opweld check`: "n=4096 scale=2; n=7"
   bool internal = false;        // only other operators call it; no engine sees it

@@ -96,6 +96,7 @@ nb::dict describe(const OpweldOp& op) {
   result["version"] = op.version;
   result["cases"] = op.cases;
   result["independent"] = (op.flags & OPWELD_OP_INDEPENDENT) != 0;
+  result["same_bits"] = (op.flags & OPWELD_OP_SAME_BITS) != 0;
   result["makes_valid"] = (op.flags & OPWELD_OP_MAKES_VALID) != 0;
   result["inputs"] = each(op.inputs, op.input_count, tensor);
   result["outputs"] = each(op.outputs, op.output_count, tensor);

@@ -65,6 +65,7 @@ class Schema:
     version: int
     cases: str
     independent: bool
+    same_bits: bool  # a row's results are the same bits whatever else is in the batch
     makes_valid: bool
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
