@@ -1,0 +1,142 @@
+// PyTorch's tensors as the C ABI's, and back.
+#pragma once
+
+#include <algorithm>
+#include <opweld/value.hpp>
+#include <string>
+#include <vector>
+
+#include "errors.hpp"
+#include "shim.hpp"
+
+namespace opweld::pytorch {
+
+// The shim gives its numbers for types and devices only at run time.
+struct Codes {
+  struct Type {
+    int32_t torch;
+    OpweldType ours;
+  };
+
+  Codes() {
+#define OPWELD_ADD(name, code, bits) add("aoti_torch_dtype_" #name, {code, bits, 1});
+    OPWELD_TORCH_TYPES(OPWELD_ADD)
+#undef OPWELD_ADD
+  }
+
+  void add(const char* symbol, OpweldType type) {
+    types.push_back({reinterpret_cast<int32_t (*)()>(find_symbol(symbol))(), type});
+  }
+
+  // A type that opweld lacks has no bits, and the library refuses it.
+  OpweldType from_torch(int32_t dtype) const {
+    const auto found = std::ranges::find(types, dtype, &Type::torch);
+    return found != types.end() ? found->ours : OpweldType{};
+  }
+  int32_t to_torch(OpweldType type) const {
+    return std::ranges::find_if(types, [type](const Type& t) { return t.ours == type; })->torch;
+  }
+
+  std::vector<Type> types;
+  int32_t cpu = shim.aoti_torch_device_type_cpu();
+  int32_t cuda = shim.aoti_torch_device_type_cuda();
+};
+
+// Owns up to one handle for each input or output of a call.
+class Tensors {
+ public:
+  explicit Tensors(const Codes& codes) : codes_(codes) {}
+  ~Tensors() {
+    for (int i = 0; i < count_; ++i) {
+      if (handles_[i] != nullptr) shim.aoti_torch_delete_tensor_object(handles_[i]);
+    }
+  }
+  Tensors(const Tensors&) = delete;
+  Tensors& operator=(const Tensors&) = delete;
+
+  void adopt(Handle handle) { handles_[count_++] = handle; }
+  Handle release(int index) { return std::exchange(handles_[index], nullptr); }
+
+  // Valid while the tensor lives.
+  OpweldTensor describe(int index) const {
+    const Handle handle = handles_[index];
+    bool defined = false;
+    if (handle != nullptr) shim.aoti_torch_is_defined(handle, &defined);
+    if (!defined) return kAbsent;
+    int64_t rank = 0;
+    int64_t* sizes = nullptr;
+    int64_t* strides = nullptr;
+    int32_t dtype = 0;
+    int32_t device_type = 0;
+    const void* data = nullptr;
+    check(shim.aoti_torch_get_dim(handle, &rank) | shim.aoti_torch_get_sizes(handle, &sizes) |
+              shim.aoti_torch_get_strides(handle, &strides) |
+              shim.aoti_torch_get_dtype(handle, &dtype) |
+              shim.aoti_torch_get_device_type(handle, &device_type) |
+              shim.torch_get_const_data_ptr(handle, &data),
+          "give the data of an input");
+    OpweldDevice device = kCpu;
+    if (device_type != codes_.cpu) {
+      device.type = device_type == codes_.cuda ? OPWELD_CUDA : 0;
+      shim.aoti_torch_get_device_index(handle, &device.id);
+    }
+    return {const_cast<void*>(data),
+            device,
+            static_cast<int32_t>(rank),
+            codes_.from_torch(dtype),
+            sizes,
+            strides,
+            0};
+  }
+
+  // Adds a dense tensor from PyTorch's allocator, and returns its data.
+  void* allocate(const OpweldOp& op, OpweldType type, const OpweldShape& shape,
+                 OpweldDevice device) {
+    const bool on_cpu = device.type == OPWELD_CPU;
+    Handle handle = nullptr;
+    if (shim.aoti_torch_empty_strided(shape.rank, shape.dims, dense_strides(shape).dims,
+                                      codes_.to_torch(type), on_cpu ? codes_.cpu : codes_.cuda,
+                                      on_cpu ? -1 : device.id, &handle) != 0) {
+      throw OutOfMemory(std::string(op.name) + ": out of memory: PyTorch could not allocate " +
+                        std::to_string(element_count(shape)) + " elements of " + type_name(type));
+    }
+    adopt(handle);
+    void* data = nullptr;
+    check(shim.torch_get_mutable_data_ptr(handle, &data), "give the data of an output");
+    return data;
+  }
+
+  // Keeps the first rows. They are copied, so that the rest of the memory is freed.
+  void shorten(int index, OpweldShape shape, int64_t rows) {
+    shape.dims[0] = rows;
+    Handle part = nullptr;
+    check(shim.aoti_torch__reinterpret_tensor(handles_[index], shape.rank, shape.dims,
+                                              dense_strides(shape).dims, 0, &part),
+          "shorten an output");
+    replace(index, part);
+    Handle copy = nullptr;
+    check(shim.aoti_torch_clone(part, &copy), "copy an output");
+    replace(index, copy);
+  }
+
+ private:
+  static OpweldShape dense_strides(const OpweldShape& shape) {
+    OpweldShape strides{shape.rank, {}};
+    int64_t stride = 1;
+    for (int axis = shape.rank - 1; axis >= 0; --axis) {
+      strides.dims[axis] = stride;
+      stride *= std::max<int64_t>(shape.dims[axis], 1);
+    }
+    return strides;
+  }
+
+  void replace(int index, Handle handle) {
+    shim.aoti_torch_delete_tensor_object(std::exchange(handles_[index], handle));
+  }
+
+  const Codes& codes_;
+  Handle handles_[OPWELD_MAX_TENSORS + 1];  // and the workspace
+  int count_ = 0;
+};
+
+}  // namespace opweld::pytorch
