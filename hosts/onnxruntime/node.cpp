@@ -1,0 +1,122 @@
+#include "node.hpp"
+
+#include "attributes.hpp"
+
+namespace opweld::ort {
+namespace {
+
+// The types of a node's inputs or outputs. One that is left out has no bits.
+template <class Count, class Name, class Type>
+std::vector<OpweldType> read_types(const Engine& engine, const OrtKernelInfo* info, Count count,
+                                   Name name, Type type) {
+  std::vector<OpweldType> types(engine.get<size_t>(count, info));
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (engine.get<size_t>(name, info, i, nullptr) <= 1) continue;  // the size counts a NUL
+    const Owned<OrtTypeInfo> owned(engine.get<OrtTypeInfo*>(type, info, i), engine.ReleaseTypeInfo);
+    const auto* tensor = engine.get<const ShapeInfo*>(engine.CastTypeInfoToTensorInfo, owned.get());
+    types[i] =
+        from_engine(tensor != nullptr ? engine.get<ElementType>(engine.GetTensorElementType, tensor)
+                                      : ElementType::Undefined);
+  }
+  return types;
+}
+
+// The weights that are fixed in the model. The instance copies them.
+class Constants {
+ public:
+  Constants(const Engine& engine, const OpweldOp& op, const OrtKernelInfo* info)
+      : engine_(engine), op_(op), info_(info), tensors_(op.input_count, kAbsent) {}
+
+  bool take_attribute(int input) {
+    const char* name = op_.inputs[input]->name;
+    if (!has_attribute(engine_, info_, name)) return false;
+    auto* allocator = engine_.get<OrtAllocator*>(engine_.GetAllocatorWithDefaultOptions);
+    OrtValue* value = nullptr;
+    if (!engine_.succeeds(engine_.KernelInfoGetAttribute_tensor(info_, name, allocator, &value))) {
+      refuse(op_, std::string("attribute '") + name +
+                      "' holds a weight, so it must be a tensor; got another kind");
+    }
+    owned_.emplace_back(value, engine_.ReleaseValue);
+    take(input, value);
+    return true;
+  }
+
+  // An initializer that a run may override is not a constant to ONNX Runtime either.
+  bool take_initializer(int input, size_t source) {
+    int is_constant = 0;
+    const auto* value = engine_.get<const OrtValue*>(engine_.KernelInfoGetConstantInput_tensor,
+                                                     info_, source, &is_constant);
+    if (is_constant != 0) take(input, value);
+    return is_constant != 0;
+  }
+
+  std::span<const OpweldTensor> tensors() const { return tensors_; }
+
+ private:
+  void take(int input, const OrtValue* value) {
+    const auto* memory = engine_.get<const OrtMemoryInfo*>(engine_.GetTensorMemoryInfo, value);
+    tensors_[input] = engine_.view(value, engine_.device_of(memory), shapes_[input]);
+  }
+
+  const Engine& engine_;
+  const OpweldOp& op_;
+  const OrtKernelInfo* info_;
+  std::vector<OpweldTensor> tensors_;
+  OpweldShape shapes_[OPWELD_MAX_TENSORS];
+  std::vector<Owned<OrtValue>> owned_;
+};
+
+// ONNX Runtime allocates outputs by the model's types, so a kernel would overrun a narrower one.
+void check_outputs(const Engine& engine, const OpweldOp& op, const OrtKernelInfo* info,
+                   const OpweldVariantInfo& variant) {
+  const std::vector<OpweldType> types =
+      read_types(engine, info, engine.KernelInfo_GetOutputCount, engine.KernelInfo_GetOutputName,
+                 engine.KernelInfo_GetOutputTypeInfo);
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (types[i].bits == 0 || types[i] == variant.outputs[i]) continue;
+    refuse(op, std::string("output '") + op.outputs[i]->name + "' must be " +
+                   type_name(variant.outputs[i]) + ", got " + type_name(types[i]));
+  }
+}
+
+}  // namespace
+
+Node read_node(const Engine& engine, Library library, const OpweldOp& op, const OrtKernelInfo* info,
+               OpweldDevice device) {
+  const std::vector<OpweldType> given =
+      read_types(engine, info, engine.KernelInfo_GetInputCount, engine.KernelInfo_GetInputName,
+                 engine.KernelInfo_GetInputTypeInfo);
+  Constants constants(engine, op, info);
+  std::array<int, OPWELD_MAX_TENSORS> sources{};
+  OpweldType types[OPWELD_MAX_TENSORS] = {};
+  size_t next = 0;
+  for (int i = 0; i < op.input_count; ++i) {
+    const OpweldTensorInfo& input = *op.inputs[i];
+    const bool is_weight = (input.flags & OPWELD_TENSOR_WEIGHT) != 0;
+    const bool is_given = next < given.size() && given[next].bits != 0;
+    sources[i] = -1;
+    if (is_weight && constants.take_attribute(i)) {
+      // Its place among the inputs is either empty, or closed up as TensorRT has it.
+      if (!is_given) ++next;
+      continue;
+    }
+    if (is_given) {
+      types[i] = given[next];
+      if (!is_weight || !constants.take_initializer(i, next)) sources[i] = static_cast<int>(next);
+    } else if ((input.flags & OPWELD_TENSOR_OPTIONAL) == 0) {
+      refuse(op, std::string("input '") + input.name + "' is required: expected a tensor" +
+                     (is_weight ? " as an input or as an attribute of that name" : "") +
+                     ", got nothing");
+    }
+    ++next;
+  }
+  for (; next < given.size(); ++next) {
+    if (given[next].bits == 0) continue;
+    refuse(op, "a weight must be an input or an attribute, got both");
+  }
+  Instance instance(library, op, read_attributes(engine, op, info), constants.tensors(), device);
+  check_outputs(engine, op, info, *op.variants[instance.find_variant(types)]);
+  return {std::move(instance), sources};
+}
+
+}  // namespace opweld::ort
