@@ -24,11 +24,14 @@ class InstanceCache {
       key.append(static_cast<const char*>(view.data),
                  static_cast<size_t>(view.count) * (value.is_text() ? 1 : 8));
     }
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = instances_.find(key); found != instances_.end()) return found->second;
-    // An attribute that changes with every call must not fill the memory.
-    if (instances_.size() == kMostInstances) instances_.clear();
-    return instances_.emplace(key, Instance(library_, op_, attributes, {}, device)).first->second;
+    return find(key, [&] { return Instance(library_, op_, attributes, {}, device); });
+  }
+
+  // For a call that carries the saved state.
+  Instance load(std::string_view state, OpweldDevice device) {
+    thread_local std::string key;  // keeps its memory from call to call
+    key.assign(reinterpret_cast<const char*>(&device), sizeof device).append(1, '\0').append(state);
+    return find(key, [&] { return Instance::load(library_, op_, state, device); });
   }
 
   const Library& library() const { return library_; }
@@ -36,6 +39,15 @@ class InstanceCache {
 
  private:
   static constexpr size_t kMostInstances = 256;
+
+  template <class Create>
+  Instance find(const std::string& key, const Create& create) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = instances_.find(key); found != instances_.end()) return found->second;
+    // An attribute that changes with every call must not fill the memory.
+    if (instances_.size() == kMostInstances) instances_.clear();
+    return instances_.emplace(key, create()).first->second;
+  }
 
   Library library_;
   const OpweldOp& op_;
