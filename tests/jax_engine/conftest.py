@@ -1,0 +1,25 @@
+import os
+
+import pytest
+
+import opweld
+
+# Other engines' tests share the GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture(scope="session")
+def ops(features):
+    return opweld.jax.register(features)
+
+
+@pytest.fixture
+def put(device):
+    """Copies an array to the device under test."""
+    import jax
+
+    try:
+        target = jax.devices(device)[0]
+    except RuntimeError:
+        pytest.skip("needs JAX with CUDA")
+    return lambda array: jax.device_put(array, target)
