@@ -1,2 +1,2 @@
 // Including a definition registers it, also in a build that has none of its kernels.
-#include <opweld/ops/hyper_connections/hc_pre.hpp>
+#include <opweld/ops/hyper_connections/definitions.hpp>
