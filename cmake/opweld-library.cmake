@@ -30,8 +30,9 @@ function(opweld_add_library name)
   opweld_configure_target(${name})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} opweld::core)
   set(exports "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.ld")
-  # Engines keep pointers into the file, so it is never unloaded.
+  # Engines keep pointers into the file, so it is never unloaded. Its adapters must reach its own
+  # opweld_library, even where another library's is global.
   target_link_options(${name} PRIVATE "${exports}" LINKER:--gc-sections LINKER:-z,defs
-                      LINKER:-z,nodelete)
+                      LINKER:-z,nodelete LINKER:-Bsymbolic)
   set_property(TARGET ${name} APPEND PROPERTY LINK_DEPENDS "${exports}")
 endfunction()

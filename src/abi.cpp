@@ -14,12 +14,16 @@ extern "C" [[gnu::weak]] const char* opweld_tensorrt_namespace();
 namespace opweld::detail {
 namespace {
 
+constexpr size_t kLongestName = 256;
+constexpr size_t kLongestReason = 2048;
 // A fixed buffer, so that reporting a failed allocation needs none.
-thread_local char last_message[2048];
+thread_local char last_message[kLongestName + sizeof ": " + kLongestReason];
 
 OpweldStatus report(OpweldStatus status, std::string_view op, std::string_view message) {
   const bool named = message.starts_with(op) && message.substr(op.size()).starts_with(": ");
   if (named) message.remove_prefix(op.size() + 2);
+  op = clip(op, kLongestName);
+  message = clip(message, kLongestReason);
   std::snprintf(last_message, sizeof last_message, "%.*s: %.*s", static_cast<int>(op.size()),
                 op.data(), static_cast<int>(message.size()), message.data());
   return status;

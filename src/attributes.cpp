@@ -20,7 +20,7 @@ constexpr const char* kKindNames[] = {"an int",   "a float",        "a bool",   
 
 std::string describe(const Value& value) {
   constexpr size_t kShown = 60;
-  if (value.is_text()) return concat("the string \"", value.text.substr(0, kShown), "\"");
+  if (value.is_text()) return concat("the string \"", clip(value.text, kShown), "\"");
   const auto same = [](auto number) { return number; };
   const std::string numbers =
       (value.is_real() ? join(value.floats, same) : join(value.ints, same)).substr(0, kShown);
@@ -75,6 +75,9 @@ void check_numbers(const AttributeField& field, const Value& value) {
     // A float member is checked as it will be stored, so that 0.1 and 0.1F pass the same bounds.
     const bool narrow = field.stored.bits == 32;
     const auto stored = [narrow](double x) { return narrow ? double{static_cast<float>(x)} : x; };
+    if (std::isfinite(number) && std::isinf(stored(number))) {
+      refuse("attribute '", field.name, "' must fit in a float32, got ", number);
+    }
     if (stored(number) >= stored(field.min) && stored(number) <= stored(field.max)) continue;
     check_range(field, number, field.min, field.max);
   }

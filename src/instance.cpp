@@ -87,11 +87,15 @@ OpweldInstance::OpweldInstance(const Definition& definition, const OpweldCreateI
   }
   if (offered.empty()) refuse("there is no variant ", info.variant);
   if (fitting.empty()) refuse_types(offered, types);
+  std::vector<OpweldShape> shapes(constants_.size(), {OPWELD_ABSENT, {}});
   for (size_t i = 0; i < constants_.size(); ++i) {
-    if (types[i].bits != 0) store_constant(i, info.constants[i]);
+    if (types[i].bits == 0) continue;
+    store_constant(i, info.constants[i]);
+    shapes[i] = constants_[i].shape;
   }
+  const std::vector<int64_t> dims = check_at_create(definition.fields(), attributes_, shapes);
   bindings_.reserve(fitting.size());
-  for (const int32_t variant : fitting) bind(variant);
+  for (const int32_t variant : fitting) bind(variant, dims);
 }
 
 OpweldInstance::~OpweldInstance() {
@@ -124,13 +128,14 @@ void OpweldInstance::store_constant(size_t input, const OpweldTensor& tensor) {
   const std::vector<std::string_view> items = split_shape(field.info.shape);
   if (items.size() == 1 && !is_group(items[0])) stored.shape = {1, {dense.size}};
 
-  // The rule is traced only with every input at hand, but `pack` trusts the rank now.
-  const auto fixed = std::ssize(items) - std::ranges::count_if(items, is_group);
-  if (stored.shape.rank < fixed || (stored.shape.rank > fixed && fixed == std::ssize(items))) {
-    refuse("weight '", field.info.name, "' must have shape ", field.info.shape, ", got ",
-           stored.shape);
+  for (const OpweldDevice device : {tensor.device, device_}) {
+    if (device.type != OPWELD_CPU && device.type != OPWELD_CUDA) {
+      refuse("weight '", field.info.name, "' must be on cpu or cuda, got ", device);
+    }
   }
-
+  if (dense.size > 0 && tensor.data == nullptr) {
+    refuse("weight '", field.info.name, "' has ", dense.size, " elements, got no data");
+  }
   if (device_.type == OPWELD_CUDA && device_.id == OPWELD_ANY) {
     opweld::check_cuda(cuda().swap_device(OPWELD_ANY, &device_.id));
   }
@@ -144,13 +149,14 @@ void OpweldInstance::store_constant(size_t input, const OpweldTensor& tensor) {
   is_placed_ = true;
 }
 
-void OpweldInstance::bind(int32_t variant) {
+void OpweldInstance::bind(int32_t variant, std::span<const int64_t> dims) {
   const Layout& layout = definition_.layouts[static_cast<size_t>(variant)];
   Binding& binding = bindings_.emplace_back(Binding{&layout, variant, layout.blank, {}, {}});
   void* op = binding.op.data();
   for (size_t i = 0; i < attributes_.size(); ++i) {
     store_attribute(layout.attributes[i], attributes_[i], op);
   }
+  for (size_t i = 0; i < dims.size(); ++i) slot_at<int64_t>(op, layout.dims[i].offset) = dims[i];
   bool can_pack = is_placed_;
   for (size_t i = 0; i < constants_.size(); ++i) {
     const TensorField& field = layout.inputs[i];

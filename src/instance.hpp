@@ -66,7 +66,7 @@ struct OpweldInstance {
   };
 
   void store_constant(size_t input, const OpweldTensor& tensor);
-  void bind(int32_t variant);
+  void bind(int32_t variant, std::span<const int64_t> dims);
   const opweld::detail::Rule& trace(uint64_t key, const int32_t* ranks) const;
 
   const opweld::detail::Definition& definition_;

@@ -29,8 +29,10 @@ int32_t fixed_rank(const Items& items) {
 }
 
 // Binds the names that appear for the first time in one input's shape.
-void bind_input(Tracer& tracer, int32_t index, int32_t rank) {
-  const TensorField& field = tracer.layout.inputs[static_cast<size_t>(index)];
+void bind_input(Tracer& tracer, size_t index) {
+  const TensorField& field = tracer.layout.inputs[index];
+  const Shape& shape = tracer.inputs[index];
+  const auto rank = static_cast<int32_t>(shape.size());
   const Items items = split_shape(field.info.shape);
   const int64_t groups = std::ssize(items) - fixed_rank(items);
   if (groups > 1) refuse("input '", field.info.name, "' has more than one \"...\" in its shape");
@@ -38,10 +40,6 @@ void bind_input(Tracer& tracer, int32_t index, int32_t rank) {
   if (spare < 0 || (spare > 0 && groups == 0)) {
     refuse("input '", field.info.name, "' must have shape ", field.info.shape, ": expected ",
            groups > 0 ? "at least " : "", fixed_rank(items), " dimensions, got ", rank);
-  }
-  Shape& shape = tracer.inputs[static_cast<size_t>(index)];
-  for (int32_t axis = 0; axis < rank; ++axis) {
-    shape.push_back(Sym::from_step(tracer.rule.tape.dimension(index, axis)));
   }
   auto next = shape.begin();
   for (const std::string_view item : items) {
@@ -68,31 +66,51 @@ void check_input(Tracer& tracer, size_t index) {
   }
 }
 
+// Binds the names that no input at hand has.
+void bind_rest(Tracer& tracer, const Shape& dimension, const Shape& group) {
+  for (const TensorField& field : tracer.layout.inputs) {
+    for (const std::string_view item : split_shape(field.info.shape)) {
+      if (tracer.is_free(item)) tracer.bind(item, is_group(item) ? group : dimension);
+    }
+  }
+}
+
+void trace_requirements(Tracer& tracer) {
+  for (const char* condition : tracer.layout.requirements) {
+    const Sym holds =
+        reading("the requirement", condition, [&] { return tracer.evaluate(condition); });
+    Shapes(tracer).require(holds, concat("the shapes and attributes must satisfy ", condition));
+  }
+}
+
+void trace_dims(Tracer& tracer) {
+  for (const DimField& dim : tracer.layout.dims) {
+    tracer.rule.dims.push_back(
+        reading("the Dim", dim.expression, [&] { return tracer.evaluate(dim.expression); }).step());
+  }
+}
+
 void trace_inputs(Tracer& tracer, const int32_t* ranks) {
   const std::vector<TensorField>& fields = tracer.layout.inputs;
   tracer.inputs.resize(fields.size());
   for (size_t i = 0; i < fields.size(); ++i) {
+    for (int32_t axis = 0; axis < ranks[i]; ++axis) {
+      tracer.inputs[i].push_back(
+          Sym::from_step(tracer.rule.tape.dimension(static_cast<int32_t>(i), axis)));
+    }
     if (ranks[i] != OPWELD_ABSENT) {
-      bind_input(tracer, static_cast<int32_t>(i), ranks[i]);
+      bind_input(tracer, i);
     } else if (!fields[i].has(OPWELD_TENSOR_OPTIONAL)) {
       refuse("input '", fields[i].info.name, "' is required: expected a tensor of shape ",
              fields[i].info.shape, ", got nothing");
     }
   }
   // A name that only an absent input has is 0, and such a group is empty.
-  for (const TensorField& field : fields) {
-    for (const std::string_view item : split_shape(field.info.shape)) {
-      if (tracer.is_free(item)) tracer.bind(item, is_group(item) ? Shape{} : Shape{Sym(0)});
-    }
-  }
+  bind_rest(tracer, {Sym(0)}, {});
   for (size_t i = 0; i < fields.size(); ++i) {
     if (ranks[i] != OPWELD_ABSENT) check_input(tracer, i);
   }
-  for (const char* condition : tracer.layout.requirements) {
-    const Sym holds =
-        reading("the requirement", condition, [&] { return tracer.evaluate(condition); });
-    Shapes(tracer).require(holds, concat("the shapes and attributes must satisfy ", condition));
-  }
+  trace_requirements(tracer);
 }
 
 Shape trace_written(Tracer& tracer, const TensorField& field) {
@@ -141,15 +159,21 @@ void trace_strings(Tracer& tracer, const int32_t* ranks) {
   for (const TensorField& field : layout.workspaces) {
     tracer.workspaces.push_back(trace_written(tracer, field));
   }
-  for (const DimField& dim : layout.dims) {
-    rule.dims.push_back(
-        reading("the Dim", dim.expression, [&] { return tracer.evaluate(dim.expression); }).step());
-  }
+  trace_dims(tracer);
   for (const Kernel& kernel : layout.kernels) {
     rule.scratch.push_back(
         reading(concat("the scratch of ", kernel.name, ","), kernel.scratch, [&] {
           return tracer.evaluate(kernel.scratch);
         }).step());
+  }
+}
+
+// A forgotten shape would pass for that of a scalar, and the kernel would write past it.
+void check_inferred(const Tracer& tracer, const std::vector<TensorField>& fields) {
+  for (const TensorField& field : fields) {
+    if (*field.info.shape == '\0' && !tracer.named.contains(field.offset)) {
+      refuse("'", field.info.name, "' has no shape string, and `infer` gives it no shape");
+    }
   }
 }
 
@@ -172,6 +196,8 @@ std::unique_ptr<Rule> trace_rule(const Layout& layout, std::span<const Value> at
   if (layout.record.infer != nullptr) {
     Shapes shapes(tracer);
     layout.record.infer(op, shapes);
+    check_inferred(tracer, layout.outputs);
+    check_inferred(tracer, layout.workspaces);
   }
   rule->outputs = steps_of(tracer.outputs, layout.outputs);
   rule->workspaces = steps_of(tracer.workspaces, layout.workspaces);
@@ -183,6 +209,35 @@ std::unique_ptr<Rule> trace_rule(const Layout& layout, std::span<const Value> at
   }
   describe(*rule);
   return rule;
+}
+
+std::vector<int64_t> check_at_create(const Layout& layout, std::span<const Value> attributes,
+                                     std::span<const OpweldShape> constants) {
+  Rule rule;
+  Tracer tracer(rule, layout, attributes, nullptr);
+  tracer.inputs.resize(constants.size());
+  for (size_t i = 0; i < constants.size(); ++i) {
+    if (constants[i].rank == OPWELD_ABSENT) continue;
+    tracer.inputs[i].assign(constants[i].dims, constants[i].dims + constants[i].rank);
+    bind_input(tracer, i);
+  }
+  const Shape unknown{Sym::from_step(rule.tape.dimension(0, 0))};
+  bind_rest(tracer, unknown, unknown);
+  for (size_t i = 0; i < constants.size(); ++i) {
+    if (constants[i].rank != OPWELD_ABSENT) check_input(tracer, i);
+  }
+  trace_requirements(tracer);
+  trace_dims(tracer);
+  try {
+    const OpweldShape any{1, {OPWELD_UNKNOWN}};
+    rule.tape.evaluate(&any, &any);
+  } catch (const Mismatch& mismatch) {
+    refuse(mismatch.message);
+  }
+  std::vector<int64_t> dims;
+  dims.reserve(rule.dims.size());
+  for (const int32_t step : rule.dims) dims.push_back(rule.tape.known(step).value_or(0));
+  return dims;
 }
 
 void check_strings(const Definition& definition) {

@@ -24,6 +24,11 @@ struct Rule {
 std::unique_ptr<Rule> trace_rule(const Layout& layout, std::span<const Value> attributes,
                                  const void* op, const int32_t* ranks);
 
+// Refuses attributes and constants that no input could go with, since `setup` and `pack` trust
+// them. `constants` has one entry per input. Returns each Dim that they settle, and 0 for the rest.
+std::vector<int64_t> check_at_create(const Layout& layout, std::span<const Value> attributes,
+                                     std::span<const OpweldShape> constants);
+
 // Reads every string of a definition, so that a mistake shows when the library is loaded.
 void check_strings(const Definition& definition);
 

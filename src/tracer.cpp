@@ -160,11 +160,13 @@ Sym Sym::from_attribute(const void* member, int64_t element) {
 
 Shape& Shapes::shape_of(const void* member) {
   const detail::Layout& layout = tracer_.layout;
+  const size_t offset = detail::offset_of(member, tracer_.op);
+  tracer_.named.insert(offset);
   for (auto [fields, shapes] : {std::pair{&layout.inputs, &tracer_.inputs},
                                 {&layout.outputs, &tracer_.outputs},
                                 {&layout.workspaces, &tracer_.workspaces}}) {
     for (size_t i = 0; i < fields->size(); ++i) {
-      if ((*fields)[i].offset == detail::offset_of(member, tracer_.op)) return (*shapes)[i];
+      if ((*fields)[i].offset == offset) return (*shapes)[i];
     }
   }
   refuse("`infer` used a copy of a tensor; use the member itself");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 
 #include "expression.hpp"
@@ -35,6 +36,7 @@ class Tracer final : public Names {
   const Layout& layout;
   const void* op;
   std::vector<Shape> inputs, outputs, workspaces;
+  std::set<size_t> named;  // the offsets of the tensors that `infer` has asked for
 
  private:
   std::optional<size_t> find_attribute(std::string_view name) const;

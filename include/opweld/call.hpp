@@ -1,6 +1,6 @@
 // Calling an operator from a C++ program:
 //
-//   const opweld::Operator row_mean(opweld::Library::open("librow_mean.so"), "RowMean",
+//   const opweld::Operator row_mean(opweld::Library::open("./librow_mean.so"), "RowMean",
 //                                   {{"scale", 2.0}});
 //   const opweld::Plan plan = row_mean.reshape({{x, {2, 3}}});
 //   plan.run({x}, {y});

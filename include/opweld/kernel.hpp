@@ -64,8 +64,9 @@ detail::When<Predicate> when(Predicate /*unused*/) {
   return {};
 }
 
-// Runs only if the weights are constants. `packer(op)` runs once, on the CPU, sees the weights and
-// the attributes, and returns a std::vector. The kernel finds it in `device.packed<T>()`.
+// Runs only if the weights are constants. `packer(op)` runs once, on the CPU, sees the weights, the
+// attributes and each Dim that those settle, and returns a std::vector. The kernel finds it in
+// `device.packed<T>()`.
 template <class Packer>
 detail::Pack<Packer> pack(Packer /*unused*/) {
   static_assert(std::is_empty_v<Packer>, "opweld: pack() takes a lambda that captures nothing");

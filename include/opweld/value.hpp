@@ -41,6 +41,10 @@ struct Value {
       : Value(std::move(key), std::vector<int64_t>(list)) {}
   Value(std::string key, std::vector<double> list)
       : name(std::move(key)), kind(OPWELD_KIND_FLOATS), floats(std::move(list)) {}
+  template <class T>
+    requires std::is_floating_point_v<T>
+  Value(std::string key, std::initializer_list<T> list)
+      : Value(std::move(key), std::vector<double>(list.begin(), list.end())) {}
 
   explicit Value(const OpweldValue& view)
       : name(view.name), kind(static_cast<OpweldKind>(view.kind)) {
@@ -72,7 +76,7 @@ inline constexpr OpweldDevice kCpu{OPWELD_CPU, 0};
 inline constexpr OpweldDevice kCuda{OPWELD_CUDA, OPWELD_ANY};  // the current one
 inline constexpr OpweldTensor kAbsent{nullptr, kCpu, OPWELD_ABSENT, {}, nullptr, nullptr, 0};
 
-// A dense tensor that someone else owns. The default is an optional input left out.
+// A tensor that someone else owns. The default is an optional input left out.
 class View {
  public:
   View() = default;
@@ -85,7 +89,7 @@ class View {
     if (!tensor.given()) return;
     *this = View(tensor.data(), type_of<std::remove_const_t<T>>(), tensor.slot().dims,
                  static_cast<size_t>(tensor.rank()), kCpu);
-    strides_ = tensor.slot().strides;
+    take_strides(tensor.slot().strides);
   }
   View(const void* data, OpweldType type, const int64_t* dims, size_t rank, OpweldDevice device)
       : tensor_{const_cast<void*>(data),
@@ -99,18 +103,34 @@ class View {
     for (size_t axis = 0; axis < rank; ++axis) dims_[axis] = dims[axis];
   }
 
+  // The same memory with these strides, in elements, instead of the row-major ones.
+  View strided(std::initializer_list<int64_t> strides) const {
+    if (static_cast<int32_t>(strides.size()) != tensor_.rank) {
+      throw Error("a tensor needs one stride for each dimension");
+    }
+    View result = *this;
+    result.take_strides(strides.begin());
+    return result;
+  }
+
   // Valid while this view is neither changed nor moved.
   OpweldTensor tensor() const {
     OpweldTensor result = tensor_;
     result.shape = dims_;
-    result.strides = strides_;
+    result.strides = is_strided_ ? strides_ : nullptr;
     return result;
   }
 
  private:
+  void take_strides(const int64_t* strides) {
+    for (int axis = 0; axis < tensor_.rank; ++axis) strides_[axis] = strides[axis];
+    is_strided_ = true;
+  }
+
   OpweldTensor tensor_ = kAbsent;
   int64_t dims_[OPWELD_MAX_RANK] = {};
-  const int64_t* strides_ = nullptr;
+  int64_t strides_[OPWELD_MAX_RANK] = {};
+  bool is_strided_ = false;
 };
 
 // A weight that is bound when the operator is created.

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
 #include <opweld/call.hpp>
 
 #include "arrays.hpp"
@@ -50,7 +51,7 @@ Value to_value(const OpweldOp& op, std::string name, nb::handle given) {
   if (!readable) {
     refuse(op, "attribute '" + value.name +
                    "' must be a 64-bit number, a bool, a string or a list of numbers, got " +
-                   std::string(nb::repr(given).c_str()).substr(0, 80));
+                   std::string(clip(nb::repr(given).c_str(), 80)));
   }
   if (value.ints.size() == value.floats.size()) {
     value.floats.clear();
@@ -67,6 +68,21 @@ int find_input(const OpweldOp& op, std::string_view name) {
     if (name == op.inputs[i]->name) return i;
   }
   return -1;
+}
+
+bool has_member(const OpweldOp& op, std::string_view name) {
+  return find_input(op, name) >= 0 ||
+         std::any_of(op.attributes, op.attributes + op.attribute_count,
+                     [name](const OpweldAttributeInfo* info) { return name == info->name; });
+}
+
+// Python spells the attribute "lambda" as lambda_.
+std::string member_name(const OpweldOp& op, std::string keyword) {
+  if (keyword.ends_with('_') && !has_member(op, keyword) &&
+      has_member(op, keyword.substr(0, keyword.size() - 1))) {
+    keyword.pop_back();
+  }
+  return keyword;
 }
 
 // The arrays of one call, by input.
@@ -92,7 +108,7 @@ class Inputs {
     std::vector<Value> attributes;
     attributes.reserve(keywords.size());
     for (const auto [key, value] : keywords) {
-      auto name = nb::cast<std::string>(key);
+      std::string name = member_name(op_, nb::cast<std::string>(key));
       if (const int input = find_input(op_, name); input >= 0) {
         set(input, value);
       } else {

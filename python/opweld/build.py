@@ -23,6 +23,17 @@ from opweld._native._core import Error
 
 SOURCE_SUFFIXES = (".cpp", ".cc", ".cxx", ".cu")
 DEFAULT_ARCHITECTURES = "75-real;80;90a-real"
+# As in opweld_add_library, which says why.
+LINKER_OPTIONS = "-Wl,--gc-sections,-z,defs,-z,nodelete,-Bsymbolic"
+# What the compilers read besides their arguments.
+TOOL_VARIABLES = (
+    "CPATH",
+    "CPLUS_INCLUDE_PATH",
+    "LIBRARY_PATH",
+    "NVCC_APPEND_FLAGS",
+    "NVCC_CCBIN",
+    "NVCC_PREPEND_FLAGS",
+)
 
 INCLUDE = PREFIX / "include"
 CORE = PREFIX / "lib" / "libopweld_core.a"
@@ -66,7 +77,7 @@ def cached(name: str, key: Iterable[str], make: Callable[[Path], Iterable[Path]]
 
     It is made again when any of those changes. Two processes that ask at once make it once.
     """
-    folder = cache_root() / _digest(part.encode() for part in (name, *key))
+    folder = cache_root() / _digest(os.fsencode(part) for part in (name, *key))
     folder.mkdir(parents=True, exist_ok=True)
     manifest = folder / "inputs.json"
 
@@ -111,6 +122,8 @@ def find_sources(path: Path) -> list[Path]:
 
 def build(path: Path, *, flags: Sequence[str] = ()) -> Path:
     """Build a source file, or those directly in a folder. Returns the library, in the cache."""
+    if isinstance(flags, str):
+        raise Error(f"flags must be a list of strings, such as ['-DFAST'], got {flags!r}")
     path = path.resolve()
     sources = find_sources(path)
     compiler = find_compiler()
@@ -151,14 +164,15 @@ def build(path: Path, *, flags: Sequence[str] = ()) -> Path:
             command += [_cudart_of(nvcc)]
         elif calls_builtin and CUDART.exists():
             command += [CUDART]
-        command += ["-ldl", "-lrt", "-pthread", "-Wl,--gc-sections,-z,defs,-z,nodelete"]
+        command += ["-ldl", "-lrt", "-pthread", LINKER_OPTIONS]
         run_tool(command, f"linking {path}")
         return read | {CORE, EXPORTS} | ({KERNELS} if calls_builtin else set())
 
     tools = [identify(program) for program in (compiler[0], nvcc) if program]
     # Relative paths among the flags mean something else in another folder.
     place = os.getcwd() if flags else ""
-    key = [*tools, *cxx, *cuda, *link_flags, place, *map(str, sources)]
+    variables = [os.environ.get(name, "") for name in TOOL_VARIABLES]
+    key = [*tools, *variables, *cxx, *cuda, *link_flags, place, *map(str, sources)]
     return cached(f"lib{path.stem}.so", key, make)
 
 

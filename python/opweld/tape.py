@@ -114,4 +114,8 @@ class Tape:
                     raise refusal("the shape rule divides by 0") from None
             else:
                 values.append(shapes[a][b] if opcode == Opcode.DIMENSION else value)
-        return [tuple(values[step] for step in output) for output in self.outputs]
+        results = [tuple(values[step] for step in output) for output in self.outputs]
+        for shape in results:
+            if any(isinstance(extent, int) and extent < 0 for extent in shape):
+                raise refusal(f"an output's extents must not be negative, got {list(shape)}")
+        return results
