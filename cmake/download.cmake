@@ -1,0 +1,16 @@
+# Unpacks a tagged release from GitHub into the build tree. `result` gets its folder, or nothing.
+function(opweld_download name repository tag result)
+  string(REGEX REPLACE "^v" "" version "${tag}")
+  set(folder "${PROJECT_BINARY_DIR}/${name}-${version}")
+  if(NOT EXISTS "${folder}")
+    file(DOWNLOAD "https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz"
+         "${folder}.tar.gz" STATUS status TLS_VERIFY ON TIMEOUT 60)
+    list(GET status 0 failed)
+    if(failed)
+      set(folder "")
+    else()
+      file(ARCHIVE_EXTRACT INPUT "${folder}.tar.gz" DESTINATION "${PROJECT_BINARY_DIR}")
+    endif()
+  endif()
+  set(${result} "${folder}" PARENT_SCOPE)
+endfunction()

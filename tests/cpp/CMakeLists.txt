@@ -1,0 +1,25 @@
+find_package(GTest CONFIG QUIET)
+if(NOT GTest_FOUND)
+  include("${PROJECT_SOURCE_DIR}/cmake/download.cmake")
+  opweld_download(googletest google/googletest v1.15.2 folder)
+  if(NOT folder)
+    message(WARNING "GoogleTest is not installed and could not be downloaded, so the C++ tests of "
+                    "the core are skipped (Debian: libgtest-dev; conda-forge: gtest).")
+    return()
+  endif()
+  set(INSTALL_GTEST OFF)
+  add_subdirectory("${folder}" googletest EXCLUDE_FROM_ALL SYSTEM)
+  target_compile_options(gtest PRIVATE -w)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(core_tests ${sources})
+target_link_libraries(core_tests PRIVATE opweld::core GTest::gtest_main)
+target_include_directories(core_tests PRIVATE "${PROJECT_SOURCE_DIR}/src")
+target_compile_definitions(core_tests PRIVATE FEATURES_LIBRARY="$<TARGET_FILE:features>"
+                           FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+# Optimising the tests would take longer than running them.
+target_compile_options(core_tests PRIVATE -O0)
+add_dependencies(core_tests features)
+add_test(NAME core COMMAND core_tests)
+set_tests_properties(core PROPERTIES TIMEOUT 300)
