@@ -24,6 +24,10 @@ class TensorInfo:
     rtol: float | None
     atol: float | None
 
+    def notes(self) -> list[str]:
+        notes = ["optional" * self.optional, "may be a constant" * self.weight, self.doc]
+        return list(filter(None, notes))
+
 
 @dataclass(frozen=True)
 class AttributeInfo:
@@ -93,6 +97,10 @@ class Schema:
         """The outputs that a call returns."""
         return tuple(output for output in self.outputs if not output.is_count)
 
+    def types(self, side: str, index: int) -> list[str]:
+        """The element types that one of the "inputs" or "outputs" may have."""
+        return list(dict.fromkeys(getattr(variant, side)[index] for variant in self.variants))
+
     def signature(self) -> inspect.Signature:
         parameter = inspect.Parameter
 
@@ -121,8 +129,7 @@ class Schema:
         def tensors(infos: tuple[TensorInfo, ...], side: str) -> list[str]:
             lines = []
             for i, info in enumerate(infos):
-                types = dict.fromkeys(getattr(variant, side)[i] for variant in self.variants)
-                notes = [" or ".join(types), info.shape, "optional" * info.optional, info.doc]
+                notes = [" or ".join(self.types(side, i)), info.shape, *info.notes()]
                 lines.append(f"{info.name}: {', '.join(filter(None, notes))}")
             return lines
 
@@ -141,8 +148,8 @@ class Schema:
 def describe_attribute(attribute: AttributeInfo) -> str:
     notes = [" | ".join(attribute.choices) or attribute.kind]
     if attribute.min is not None:
-        notes.append(f"at least {attribute.min:g}")
+        notes.append(f"at least {attribute.min:.15g}")
     if attribute.max is not None:
-        notes.append(f"at most {attribute.max:g}")
+        notes.append(f"at most {attribute.max:.15g}")
     notes.append("required" if attribute.default is None else f"default {attribute.default!r}")
     return ", ".join(filter(None, [*notes, attribute.doc]))
