@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 class Sample(NamedTuple):
@@ -104,3 +105,16 @@ def hc_pre_inputs(tokens=3, width=16, dtype=torch.bfloat16, device="cpu"):
     x = torch.randn(tokens, 4, width).to(dtype)
     weights = torch.randn(24, 4 * width) / (4 * width) ** 0.5, torch.rand(3), torch.randn(24)
     return tuple(tensor.to(device) for tensor in (x, *weights))
+
+
+class Calls(TorchDispatchMode):
+    """Records the names of the opweld operators that run."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, function, types, inputs=(), keywords=None):
+        if function.namespace in ("opweld", "features"):
+            self.names.append(function.overloadpacket.__name__)
+        return function(*inputs, **(keywords or {}))

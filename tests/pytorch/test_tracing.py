@@ -63,7 +63,9 @@ def test_a_counted_output_feeds_other_operators(ops):
 
 
 def test_tracing_refuses_with_our_message(ops):
-    compiled = torch.compile(lambda x, w: ops.project(x, w), fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(
+        lambda x, w: ops.project(x, w) + 1, fullgraph=True, backend="aot_eager"
+    )
     with pytest.raises(RuntimeError, match=r"Project: .*expected 3, got 4"):
         compiled(numbers(2, 3), numbers(4, 2))
 

@@ -21,6 +21,8 @@ class TorchOperator:
         members = [member.name for member in self.schema.inputs + self.schema.attributes]
         arguments = [argument.name for argument in self.overload._schema.arguments]
         self.our_names = dict(zip(arguments, members, strict=True))
+        self.attribute_names = arguments[len(self.schema.inputs) :]
+        self.is_counted = len(self.schema.results) < len(self.schema.outputs)
 
     def inputs(self, given: Sequence[Any]) -> list[Any]:
         """One entry per input; the dispatcher leaves out those at the end that are None."""

@@ -11,10 +11,13 @@ import torch
 
 import opweld
 from opweld.library import Namespace
+from opweld.torch import _dtensor, _onnx
 from opweld.torch._adapter import Error, register_kernels
 from opweld.torch._autograd import refuse_gradients
 from opweld.torch._fake import fake_kernel
+from opweld.torch._imports import when_imported
 from opweld.torch._operator import TorchOperator
+from opweld.torch._vmap import vmap_rule
 
 _lock = threading.Lock()
 # PyTorch takes registrations back when their registrar is freed.
@@ -42,7 +45,10 @@ def register(library: opweld.Library | str | os.PathLike[str]) -> Namespace[Any]
 
 def _add_rules(op: TorchOperator, registrar: Any) -> None:
     torch.library.register_fake(op.overload, functools.partial(fake_kernel, op), lib=registrar)
+    torch.library.register_vmap(op.overload, functools.partial(vmap_rule, op), lib=registrar)
     refuse_gradients(op, registrar)
+    when_imported(_dtensor.MODULE, functools.partial(_dtensor.add_sharding_rule, op))
+    when_imported(_onnx.MODULE, functools.partial(_onnx.add_translation, op))
     op.packet.__doc__ = op.operator.__doc__
     op.packet._opweld = op
     op.packet.__class__ = _Packet

@@ -1,0 +1,72 @@
+"""torch.onnx.export: each call becomes one node that ONNX Runtime and TensorRT both take."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from opweld.schema import Kind
+from opweld.torch._operator import TorchOperator
+
+# The exporter imports this when it collects its translations.
+MODULE = "torch.onnx._internal.exporter._torchlib.ops"
+OPSET = 1
+
+_TYPES: dict[Kind, str] = {
+    "int": "INT",
+    "bool": "INT",
+    "float": "FLOAT",
+    "string": "STRING",
+    "enum": "STRING",
+    "ints": "INTS",
+    "floats": "FLOATS",
+}
+
+
+def add_translation(op: TorchOperator) -> None:
+    from torch.onnx._internal.exporter._torchlib._torchlib_registry import onnx_impl
+
+    onnx_impl(op.overload, no_compile=True)(functools.partial(_translate, op))
+
+
+def node_attributes(op: TorchOperator, given: Mapping[str, Any]) -> list[tuple[str, str, Any]]:
+    """Each name, ONNX type and value. Defaults are written, so that the file keeps its meaning."""
+    attributes = [
+        ("plugin_namespace", "STRING", op.operator.library.native.tensorrt_namespace),
+        ("plugin_version", "STRING", str(op.schema.version)),
+    ]
+    for attribute in op.schema.attributes:
+        value = given.get(attribute.name, attribute.default)
+        if attribute.kind in ("ints", "floats") and not value and not attribute.default:
+            continue  # not every reader takes an empty list
+        value = int(value) if attribute.kind == "bool" else value
+        attributes.append((attribute.name, _TYPES[attribute.kind], value))
+    return attributes
+
+
+def _translate(op: TorchOperator, /, *given: Any, **keywords: Any) -> Any:
+    import onnx_ir as ir
+    from torch.onnx._internal.exporter import _core
+
+    inputs = list(given)
+    while inputs[-1] is None:
+        inputs.pop()
+    attributes = [
+        ir.Attr(name, ir.AttributeType[kind], value)
+        for name, kind, value in node_attributes(op, op.attributes(keywords))
+    ]
+    schema = op.schema
+    node = ir.Node(
+        schema.domain,
+        schema.model_name,
+        inputs,
+        attributes,
+        num_outputs=len(schema.outputs),
+        version=OPSET,
+    )
+    # PyTorch describes the other outputs; it has never seen the counts.
+    for count in node.outputs[len(schema.results) :]:
+        count.dtype, count.shape = ir.DataType.INT64, ir.Shape([])
+    _core.current_tracer.nodes.append(node)
+    return op.pack(node.outputs[: len(schema.results)])
