@@ -144,6 +144,8 @@ struct CustomOp {
   ENTRY(18, 277, KernelContext_GetScratchBuffer, Status(const OrtKernelContext*, const OrtMemoryInfo*, size_t, void**)) \
   ENTRY(18, 278, KernelInfoGetAllocator, Status(const OrtKernelInfo*, MemoryType, OrtAllocator**)) \
   ENTRY(24, 414, GetTensorElementTypeAndShapeDataReference, Status(const OrtValue*, ElementType*, const int64_t**, size_t*))
+#define OPWELD_ORT_ENTRIES_25(ENTRY) \
+  ENTRY(25, 417, KernelInfoGetAttributeArray_string, Status(const OrtKernelInfo*, const char*, OrtAllocator*, char***, size_t*))
 // clang-format on
 
 // Entries that are newer than the running ONNX Runtime are null.
@@ -152,6 +154,7 @@ struct Api {
   using Pointer = Function*;
 #define OPWELD_ORT_MEMBER(version, index, name, ...) Pointer<__VA_ARGS__> name = nullptr;
   OPWELD_ORT_ENTRIES(OPWELD_ORT_MEMBER)
+  OPWELD_ORT_ENTRIES_25(OPWELD_ORT_MEMBER)
 #undef OPWELD_ORT_MEMBER
 };
 

@@ -14,7 +14,18 @@ struct Readings {
   std::optional<std::vector<float>> reals;
 };
 
+bool holds_strings(const Engine& engine, const OrtKernelInfo* node, const char* name) {
+  if (engine.KernelInfoGetAttributeArray_string == nullptr) return false;
+  auto* allocator = engine.get<OrtAllocator*>(engine.GetAllocatorWithDefaultOptions);
+  size_t count = 0;
+  return engine.succeeds(
+             engine.KernelInfoGetAttributeArray_string(node, name, allocator, nullptr, &count)) &&
+         count > 0;
+}
+
 Readings read(const Engine& engine, const OrtKernelInfo* node, const char* name) {
+  // These would read as empty lists of numbers.
+  if (read_tensor(engine, node, name) || holds_strings(engine, node, name)) return {};
   const auto scalar = [&]<class T>(std::optional<T>& to, auto function) {
     if (T value{}; engine.succeeds(function(node, name, &value))) to = value;
   };
@@ -103,6 +114,13 @@ std::vector<Value> read_attributes(const Engine& engine, const OpweldOp& op,
 std::vector<Value> read_attributes(const Engine& engine, const OpweldOp& op,
                                    const OrtShapeInferContext* node) {
   return read_all(engine, op, node);
+}
+
+Owned<OrtValue> read_tensor(const Engine& engine, const OrtKernelInfo* node, const char* name) {
+  auto* allocator = engine.get<OrtAllocator*>(engine.GetAllocatorWithDefaultOptions);
+  OrtValue* value = nullptr;
+  engine.succeeds(engine.KernelInfoGetAttribute_tensor(node, name, allocator, &value));
+  return {value, engine.ReleaseValue};
 }
 
 bool has_attribute(const Engine& engine, const OrtKernelInfo* node, const char* name) {

@@ -13,6 +13,9 @@ std::vector<Value> read_attributes(const Engine& engine, const OpweldOp& op,
 std::vector<Value> read_attributes(const Engine& engine, const OpweldOp& op,
                                    const OrtShapeInferContext* node);
 
+// Null unless the node has a tensor attribute of that name.
+Owned<OrtValue> read_tensor(const Engine& engine, const OrtKernelInfo* node, const char* name);
+
 bool has_attribute(const Engine& engine, const OrtKernelInfo* node, const char* name);
 bool has_attribute(const Engine& engine, const OrtShapeInferContext* node, const char* name);
 

@@ -52,6 +52,7 @@ Engine::Engine(const ApiBase& base) {
 #define OPWELD_ORT_LOAD(since, index, name, ...) \
   if (version_ >= since) load(name, base.GetApi(since), index);
   OPWELD_ORT_ENTRIES(OPWELD_ORT_LOAD)
+  OPWELD_ORT_ENTRIES_25(OPWELD_ORT_LOAD)
 #undef OPWELD_ORT_LOAD
 }
 

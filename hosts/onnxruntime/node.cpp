@@ -30,13 +30,11 @@ class Constants {
   bool take_attribute(int input) {
     const char* name = op_.inputs[input]->name;
     if (!has_attribute(engine_, info_, name)) return false;
-    auto* allocator = engine_.get<OrtAllocator*>(engine_.GetAllocatorWithDefaultOptions);
-    OrtValue* value = nullptr;
-    if (!engine_.succeeds(engine_.KernelInfoGetAttribute_tensor(info_, name, allocator, &value))) {
+    const OrtValue* value = owned_.emplace_back(read_tensor(engine_, info_, name)).get();
+    if (value == nullptr) {
       refuse(op_, std::string("attribute '") + name +
                       "' holds a weight, so it must be a tensor; got another kind");
     }
-    owned_.emplace_back(value, engine_.ReleaseValue);
     take(input, value);
     return true;
   }
@@ -96,6 +94,7 @@ Node read_node(const Engine& engine, Library library, const OpweldOp& op, const 
     const bool is_given = next < given.size() && given[next].bits != 0;
     sources[i] = -1;
     if (is_weight && constants.take_attribute(i)) {
+      types[i] = constants.tensors()[i].type;
       // Its place among the inputs is either empty, or closed up as TensorRT has it.
       if (!is_given) ++next;
       continue;
@@ -114,9 +113,11 @@ Node read_node(const Engine& engine, Library library, const OpweldOp& op, const 
     if (given[next].bits == 0) continue;
     refuse(op, "a weight must be an input or an attribute, got both");
   }
-  Instance instance(library, op, read_attributes(engine, op, info), constants.tensors(), device);
-  check_outputs(engine, op, info, *op.variants[instance.find_variant(types)]);
-  return {std::move(instance), sources};
+  // The types are settled first, so that the weights are packed for those alone.
+  const std::vector<Value> attributes = read_attributes(engine, op, info);
+  const int32_t variant = Instance(library, op, attributes).find_variant(types);
+  check_outputs(engine, op, info, *op.variants[variant]);
+  return {Instance(library, op, attributes, constants.tensors(), device, variant), sources};
 }
 
 }  // namespace opweld::ort

@@ -61,8 +61,7 @@ def make_model(
     }
     types = {name: np.dtype(spec[0]).name for name, spec in given.items()}
     types |= {name: array.dtype.name for name, array in constants.items()}
-    weights = {t.name: constants[t.name] for t in schema.inputs if t.weight and t.name in constants}
-    instance = operator.bind(**attributes, **weights)
+    instance = operator.bind(**attributes)
     variant = schema.variants[instance.variant([types.get(t.name) for t in schema.inputs])]
 
     def declare(name: str, dtype: str, shape: Shape | None) -> Any:
@@ -121,6 +120,8 @@ class Session:
         self.model = make_model(operator, inputs, attributes, constants)
         options = options or onnxruntime.SessionOptions()
         register(options, operator.library)
+        # Otherwise ONNX Runtime answers an error on the GPU by trying again on the CPU.
+        keywords.setdefault("enable_fallback", False)
         self.session = onnxruntime.InferenceSession(
             self.model.SerializeToString(), options, **keywords
         )
@@ -147,7 +148,7 @@ _BFLOAT16 = 16  # its number in ONNX
 
 
 def _to_value(array: np.ndarray[Any, Any]) -> onnxruntime.OrtValue:
-    array = np.require(array, requirements="CA")
+    array = np.require(array, requirements=["C", "A"])
     if array.dtype.name == "bfloat16":
         bits = array.view(np.uint16)
         return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, _BFLOAT16)
