@@ -1,0 +1,141 @@
+"""One way to call an operator, and its text: `...=[2,65] n=7 scale=2 x:float16 bias:none`."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from opweld._native._core import Error
+from opweld.schema import Schema
+
+Size = int | tuple[int, ...]  # a name's extent, or a group's
+Slot = tuple[str, int | None]  # a name, or one axis of a group
+
+_ITEM = re.compile(
+    r"""\s*(?:(?P<end>;|$)
+      |(?P<name>(?:\.\.\.)?\w*)(?P<sign>[=:])(?P<value>"(?:\\.|[^"\\])*"|\[[^\]]*\]|[^\s;]+))""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    sizes: Mapping[str, Size]
+    attributes: Mapping[str, Any]  # those that are not left at their defaults
+    types: tuple[str | None, ...]  # of each input; None leaves it out
+    constants: tuple[str, ...] = ()  # the weights that are bound
+    seed: int = 0
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.sizes.items()), self.types, self.seed))
+
+    def extents(self) -> dict[Slot, int]:
+        found: dict[Slot, int] = {}
+        for name, size in self.sizes.items():
+            if isinstance(size, int):
+                found[name, None] = size
+            else:
+                found.update({(name, axis): extent for axis, extent in enumerate(size)})
+        return found
+
+    def resized(self, extents: Mapping[Slot, int]) -> Case:
+        def new(name: str, size: Size) -> Size:
+            if isinstance(size, int):
+                return extents.get((name, None), size)
+            return tuple(extents.get((name, axis), old) for axis, old in enumerate(size))
+
+        return replace(self, sizes={name: new(name, size) for name, size in self.sizes.items()})
+
+    def without(self, index: int, schema: Schema) -> Case:
+        """The same case with an optional input left out."""
+        types = tuple(None if i == index else kind for i, kind in enumerate(self.types))
+        kept = tuple(name for name in self.constants if name != schema.inputs[index].name)
+        return replace(self, types=types, constants=kept)
+
+    def text(self, schema: Schema) -> str:
+        words = [f"{name}={_show(v)}" for name, v in {**self.sizes, **self.attributes}.items()]
+        variants = list(schema.variants)
+        for i, (info, kind) in enumerate(zip(schema.inputs, self.types, strict=True)):
+            # A type that follows from the earlier ones goes without saying.
+            if kind is None or any(variant.inputs[i] != kind for variant in variants):
+                words.append(f"{info.name}:{kind or 'none'}")
+            variants = [variant for variant in variants if kind in (None, variant.inputs[i])]
+        return " ".join(words + [f"{name}:constant" for name in self.constants])
+
+
+@dataclass
+class Outline:
+    """A case as a person writes it. What it leaves open is drawn."""
+
+    text: str = ""
+    sizes: dict[str, Size] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    types: dict[str, str | None] = field(default_factory=dict)
+    constants: list[str] = field(default_factory=list)
+
+
+def parse(text: str, schema: Schema) -> Iterator[Outline]:
+    """Read cases that semicolons separate."""
+    outline, start, at = Outline(), 0, 0
+    while True:
+        item = _ITEM.match(text, at)
+        if item is None:
+            raise Error(
+                f"{schema.name}: a case is like 'n=7 ...=[2,3] x:float16', got {text[at:].strip()!r}"
+            )
+        at = item.end()
+        if item["end"] is None:
+            _assign(outline, item["name"], item["sign"], item["value"], schema)
+            continue
+        outline.text = text[start : item.start()].strip()
+        if outline.text:
+            yield outline
+        if not item["end"]:
+            return
+        outline, start = Outline(), at
+
+
+def _assign(outline: Outline, name: str, sign: str, word: str, schema: Schema) -> None:
+    def refusal(expected: str) -> Error:
+        return Error(f"{schema.name}: in the case, {name}{sign}{word}: expected {expected}")
+
+    if sign == ":":
+        names = [info.name for info in schema.inputs]
+        if name not in names:
+            raise refusal(f"the name of an input: {', '.join(names)}")
+        index = names.index(name)
+        info = schema.inputs[index]
+        known = list(dict.fromkeys(variant.inputs[index] for variant in schema.variants))
+        known += ["none"] * info.optional + ["constant"] * info.weight
+        if word not in known:
+            raise refusal(" or ".join(known))
+        if word == "constant":
+            outline.constants.append(name)
+        else:
+            outline.types[name] = None if word == "none" else word
+        return
+
+    try:
+        value = json.loads(word)
+    except ValueError:
+        value = word
+    value = tuple(value) if isinstance(value, list) else value
+    if any(attribute.name == name for attribute in schema.attributes):
+        outline.attributes[name] = value
+        return
+    is_group = name.startswith("...")
+    extents = value if isinstance(value, tuple) else (value,)
+    if isinstance(value, tuple) != is_group or not all(
+        type(extent) is int and 0 <= extent < 1 << 62 for extent in extents
+    ):
+        raise refusal("a list of sizes, like [2,3]" if is_group else "an attribute, or a size")
+    outline.sizes[name] = value
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, str) and value.isidentifier():
+        return value if value not in ("true", "false", "null", "NaN", "Infinity") else f'"{value}"'
+    return json.dumps(value, separators=(",", ":"))

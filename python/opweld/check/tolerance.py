@@ -1,0 +1,143 @@
+"""How far a right kernel's result may be from the oracle's.
+
+    allowed = eps(output type) * |y|  +  u * (16 + 4 sqrt(n)) * (|y| + size of the terms)
+
+The first part is the rounding of the result. The second is arithmetic in float, whose unit roundoff
+is u: a few roundings, and the random walk of a sum of n terms. TF32 and half-precision accumulators
+have a u that is 8,192 times larger, so they do not fit.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+
+import ml_dtypes
+import numpy as np
+
+from opweld.check.data import epsilon, is_float
+from opweld.check.engines import Array
+from opweld.check.outcome import Skipped
+from opweld.check.sample import Sample
+
+_PROBES = 4  # runs of the oracle for each estimate
+_HUGE = 1e30  # stands in for infinity; also a float
+
+
+def allowed(sample: Sample, index: int, terms: Array | float | None = None) -> Array:
+    """For each element of a result. Without `terms`, they are taken to be as large as the results."""
+    info, kind = sample.oracle.operator.schema.results[index], sample.variant.outputs[index]
+    expected = sample.expected[index]
+    size = finite_size(expected)
+    if not is_float(kind):
+        return (info.atol or 0) + (info.rtol or 0) * size
+    # An oracle that is itself rounded may have gone the other way, also at an earlier step.
+    roundings = 1 if expected.itemsize > np.dtype(kind).itemsize else 2
+    relative = roundings * epsilon(kind) if info.rtol is None else info.rtol
+    if info.atol is not None:
+        return info.atol + relative * size
+    types = sample.variant.inputs + sample.variant.outputs
+    arithmetic = "float64" if all(t == "float64" for t in types if is_float(t)) else "float32"
+    noise = epsilon(arithmetic) / 2 * (16 + 4 * math.sqrt(_sum_length(sample, expected.size)))
+    underflow = max(float(ml_dtypes.finfo(kind).smallest_subnormal), np.finfo(arithmetic).tiny)
+    terms = typical(size) if terms is None else terms
+    return np.asarray(relative * size + noise * (size + terms) + underflow)
+
+
+def measure_terms(sample: Sample, index: int) -> Array:
+    """The size of the terms behind each element, which cancellation hides from the result.
+
+    Random relative changes of the inputs move a sum by the root of its terms' squares. Results for
+    other inputs show terms that are constants, as in 1 + erf(x).
+    """
+    expected = sample.expected[index].astype(np.float64)
+    # Large enough to survive rounding, and for a jump in the function not to count as a huge term.
+    step = max([2**-10] + [4 * epsilon(kind) for kind in sample.exact_types if is_float(kind)])
+    moves = [
+        finite_size(result - expected) / step
+        for result in _scaled(sample, index, lambda normal: 1 + step * normal)
+    ]
+    moved = np.sqrt(np.mean(np.square(moves), axis=0)) if moves else np.zeros_like(expected)
+    floor = max(typical(moved), typical(finite_size(expected)))
+    for salt in range(1, 1 + _PROBES * (expected.size < 64)):
+        with contextlib.suppress(Skipped):
+            floor = max(floor, typical(finite_size(sample.redrawn(salt).expected[index])))
+    return np.asarray(np.maximum(moved, floor))
+
+
+def order_decides(sample: Sample, index: int, got: Array) -> Array:
+    """Where infinity and NaN are both right: inf * (a - b) is one, and inf * a - inf * b the other."""
+    expected = sample.expected[index].astype(np.float64)
+    excused = np.zeros(expected.shape, bool)
+    floats = [x for x in sample.inputs if x is not None and is_float(x.dtype)]
+    if not any(np.isinf(x).any() for x in floats):
+        return excused
+    # An infinity whose sign depends on the finite inputs' magnitudes has terms of both signs.
+    if (doubtful := np.isinf(expected) & np.isnan(got)).any():
+        for result in _scaled(sample, index, lambda normal: 16.0**normal, runs=32):
+            excused |= doubtful & (result == -expected)
+    # A NaN may be an infinity if that is the limit as the input grows.
+    if (doubtful := np.isnan(expected) & np.isinf(got)).any():
+        finite = [
+            x
+            if x is None or not is_float(x.dtype)
+            else np.clip(x.astype(np.float64), -_HUGE, _HUGE)
+            for x in sample.inputs
+        ]
+        limit = sample.evaluate(finite)[index].astype(np.float64)
+        if limit.shape == expected.shape:
+            excused |= doubtful & (limit * np.sign(got) > math.sqrt(_HUGE))
+    return excused
+
+
+def may_overflow(sample: Sample) -> bool:
+    """Whether a sum of products of these inputs can be too large for a float."""
+    floats = [x for x in sample.inputs if x is not None and is_float(x.dtype)]
+    largest = max((float(finite_size(x).max(initial=0)) for x in floats), default=0)
+    return largest > math.sqrt(float(np.finfo(np.float32).max) / _sum_length(sample, 1))
+
+
+def finite_size(values: Array) -> Array:
+    size = np.abs(values.astype(np.float64))
+    return np.where(np.isfinite(size), size, 0)
+
+
+def typical(sizes: Array) -> float:
+    """Large for these sizes, but not moved by a few outliers."""
+    nonzero = sizes[sizes > 0]
+    rank = nonzero.size * 9 // 10
+    return float(np.partition(nonzero, rank)[rank]) if nonzero.size else 0.0
+
+
+def _sum_length(sample: Sample, results: int) -> int:
+    """No definition says it; a sum runs along an axis, or over all that one result stands for."""
+    inputs = [x for x in sample.inputs if x is not None]
+    return max(1, *(max((x.size // max(results, 1), *x.shape)) for x in inputs))
+
+
+def _scaled(
+    sample: Sample, index: int, factor: Callable[[Array], Array], runs: int = _PROBES
+) -> Iterator[Array]:
+    """The oracle's result when each floating input element is scaled by factor(a normal draw)."""
+    random = np.random.default_rng(sample.case.seed)
+    infos = sample.oracle.operator.schema.inputs
+    for _ in range(runs):
+        inputs = sample.widened(sample.inputs)
+        for info, x in zip(infos, inputs, strict=True):
+            if x is not None and is_float(x.dtype):
+                scaled = x.astype(np.float64) * factor(random.standard_normal(x.shape))
+                low = -np.inf if info.low is None else info.low
+                x[...] = np.clip(scaled, low, info.high)
+        with contextlib.suppress(Skipped):
+            result = sample.evaluate(_repaired(sample, inputs))[index]
+            if result.shape == sample.expected[index].shape:
+                yield result.astype(np.float64)
+
+
+def _repaired(sample: Sample, inputs: list[Array | None]) -> list[Array | None]:
+    if not sample.oracle.operator.schema.makes_valid:
+        return inputs
+    # `make_valid` exists in the case's own types, whatever the oracle is.
+    own = zip(inputs, sample.case.types, strict=True)
+    return list(sample.changed([None if x is None else x.astype(kind) for x, kind in own]).inputs)
