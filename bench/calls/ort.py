@@ -13,7 +13,7 @@ TESTING = Path(opweld.cmake_prefix()) / "testing"
 
 
 def contenders(nodes=1):
-    """With more `nodes`, each doubles the last one's result, and Python's share of a run shrinks."""
+    """A chain of more `nodes` shows the cost of a node without that of the call from Python."""
     x = np.ones(8, np.float32)
 
     def call(op_type, domain, arity, library=None):

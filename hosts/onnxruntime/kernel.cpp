@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <cstring>
 
 namespace opweld::ort {
@@ -17,17 +18,27 @@ size_t bytes_of(const OpweldShape& shape, OpweldType type) {
   return static_cast<size_t>(element_count(shape)) * (type.bits / 8);
 }
 
+bool has_shape(const OpweldTensor& tensor, const OpweldShape& shape) {
+  bool is_same = tensor.rank == shape.rank;
+  for (int axis = 0; is_same && axis < shape.rank; ++axis) {
+    is_same = tensor.shape[axis] == shape.dims[axis];
+  }
+  return is_same;
+}
+
 }  // namespace
 
 // One call of a kernel, and the memory that it borrows.
 class Kernel::Run {
  public:
-  Run(const Kernel& kernel, OrtKernelContext* context)
+  Run(const Kernel& kernel, OrtKernelContext* context, Planned& planned)
       : kernel_(kernel),
         engine_(kernel.engine_),
         instance_(kernel.node_.instance),
         op_(instance_.op()),
-        context_(context) {}
+        context_(context),
+        planned_(planned),
+        plan_(planned.plan) {}
   ~Run() {
     for (int i = 0; i < borrowed_count_; ++i) {
       engine_.succeeds(engine_.AllocatorFree(kernel_.allocator_.get(), borrowed_[i]));
@@ -67,6 +78,7 @@ class Kernel::Run {
   void reshape(const void** addresses) {
     OpweldTensor tensors[OPWELD_MAX_TENSORS];
     OpweldShape shapes[OPWELD_MAX_TENSORS];
+    bool is_same = planned_.is_valid;
     for (int i = 0; i < op_.input_count; ++i) {
       const int source = kernel_.node_.sources[i];
       const OrtValue* value =
@@ -75,8 +87,16 @@ class Kernel::Run {
                                                     static_cast<size_t>(source));
       tensors[i] = value != nullptr ? engine_.view(value, kernel_.device_, shapes[i]) : kAbsent;
       addresses[i] = tensors[i].data;
+      is_same = is_same && has_shape(tensors[i], planned_.shapes[i]);
     }
-    instance_.reshape(tensors, plan_);
+    if (is_same) return;
+    planned_.is_valid = false;
+    instance_.reshape(tensors, planned_.plan);
+    for (int i = 0; i < op_.input_count; ++i) {
+      planned_.shapes[i].rank = tensors[i].rank;
+      std::copy_n(tensors[i].shape, std::max(tensors[i].rank, 0), planned_.shapes[i].dims);
+    }
+    planned_.is_valid = true;
   }
 
   // Null if the node leaves it out.
@@ -140,9 +160,10 @@ class Kernel::Run {
   const Instance& instance_;
   const OpweldOp& op_;
   OrtKernelContext* context_;
+  Planned& planned_;
+  const OpweldPlan& plan_;
   void* borrowed_[OPWELD_MAX_TENSORS + 1];
   int borrowed_count_ = 0;
-  OpweldPlan plan_;
 };
 
 Kernel::Kernel(const Engine& engine, Library library, const OpweldOp& op, const OrtKernelInfo* info)
@@ -156,7 +177,11 @@ Kernel::Kernel(const Engine& engine, Library library, const OpweldOp& op, const 
       node_(read_node(engine, library, op, info, device_)) {}
 
 Status Kernel::compute(OrtKernelContext* context) const noexcept {
-  return engine_.guard([&] { Run(*this, context).execute(); });
+  const bool has_last = !is_last_in_use_.test_and_set(std::memory_order_acquire);
+  Planned own;
+  Status status = engine_.guard([&] { Run(*this, context, has_last ? last_ : own).execute(); });
+  if (has_last) is_last_in_use_.clear(std::memory_order_release);
+  return status;
 }
 
 }  // namespace opweld::ort

@@ -38,7 +38,7 @@ def provider():
 
 @pytest.fixture
 def make_options():
-    """Options for a device. On the GPU, a node that lands on the CPU is an error, unless `mixed`."""
+    """Options for a device. On the GPU, no node may land on the CPU, unless `mixed`."""
 
     def make(device, *libraries, mixed=False):
         options = onnxruntime.SessionOptions()

@@ -109,6 +109,7 @@ def test_an_output_of_another_type(load):
 def test_shapes_when_it_runs(session, features):
     project = session(features.ops.project, ["float32", "float32"])
     w = np.ones((2, 3), np.float32)
+    assert project(X, w).tolist() == [3, 3, 3]
     with refused("(x [3], w [2, 3])"):
         project(np.ones(3, np.float32), w)
     with refused("Project: input 'w' must have"):
@@ -127,7 +128,7 @@ def test_a_kernel_that_throws(features):
 
 def test_the_helpers_check_their_arguments(features):
     twice = features.ops.twice
-    with pytest.raises(opweld.Error, match="expected a library from opweld.load, got str"):
+    with pytest.raises(opweld.Error, match=r"expected a library from opweld\.load, got str"):
         opweld.onnxruntime.register(onnxruntime.SessionOptions(), "libfeatures.so")
     with pytest.raises(opweld.Error, match="Twice: expected up to 1 inputs, got 2"):
         make_model(twice, ["float32", "float32"])
