@@ -18,6 +18,10 @@ Function = Callable[..., Any]
 MOST_SPECIALIZATIONS = 256
 
 
+class TracedAttributeError(Error, TypeError):
+    """On a TypeError, Paddle's bytecode translator tries again with a symbolic int's value."""
+
+
 class Registry:
     """An engine's operators, by the names that it knows them by."""
 
@@ -55,12 +59,15 @@ class Registry:
 
 
 def function_of(
-    operator: Operator, module: str, specialize: Callable[[Instance, dict[str, Any]], Function]
+    operator: Operator,
+    specialize: Callable[[Schema, Instance, dict[str, Any]], Function],
+    traced: type,
+    module: str,
 ) -> Function:
     """A function with the operator's name, signature and docstring.
 
     `specialize` runs once for each set of attributes, which have been checked by then, and returns
-    a function of the inputs.
+    a function of the inputs. `traced` is the class of the engine's placeholders.
     """
     schema = operator.schema
     by_state: dict[bytes, Function] = {}
@@ -70,12 +77,17 @@ def function_of(
         for tensor in schema.inputs:
             if tensor.name in attributes:
                 raise Error(f"{schema.name}: input '{tensor.name}' is positional, got a keyword")
+        for name, value in attributes.items():
+            if any(isinstance(item, traced) for item in _items(value)):
+                raise TracedAttributeError(
+                    f"{schema.name}: attribute '{name}' must be a constant, got a traced value"
+                )
         instance = operator.bind(**attributes)
         state = instance.save()
         if len(by_state) + len(by_spelling) > 2 * MOST_SPECIALIZATIONS:
             by_state.clear()
             by_spelling.clear()
-        call = by_state[state] = by_state.get(state) or specialize(instance, attributes)
+        call = by_state[state] = by_state.get(state) or specialize(schema, instance, attributes)
         if all(map(_is_plain, attributes.values())):
             by_spelling[spelling] = call
         return call
@@ -105,7 +117,10 @@ def all_inputs(schema: Schema, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     return inputs + (None,) * (len(schema.inputs) - len(inputs))
 
 
+def _items(value: Any) -> Any:
+    return value if type(value) in (list, tuple) else [value]
+
+
 def _is_plain(value: Any) -> bool:
     """Whether marshal keeps all of it. Of NumPy's values, it keeps the bytes and not the type."""
-    items = value if type(value) in (list, tuple) else [value]
-    return all(type(item) in (int, float, bool, str) for item in items)
+    return all(type(item) in (int, float, bool, str) for item in _items(value))

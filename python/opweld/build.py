@@ -150,7 +150,7 @@ def build(path: Path, *, flags: Sequence[str] = ()) -> Path:
                 [*command, "-MMD", "-MF", rules, "-MT", "o", "-c", source, "-o", output],
                 f"compiling {source}",
             )
-            return _prerequisites(rules)
+            return prerequisites(rules)
 
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             read = set().union(*pool.map(compile_one, sources))
@@ -200,7 +200,7 @@ def _cudart_of(nvcc: str) -> Path | str:
     return "-lcudart_static"
 
 
-def _prerequisites(rules: Path) -> set[Path]:
+def prerequisites(rules: Path) -> set[Path]:
     text = os.fsdecode(rules.read_bytes()).replace("\\\n", " ").partition(":")[2]
     words = re.findall(r"(?:\\.|\S)+", text)
     return {Path(re.sub(r"\\(.)", r"\1", word).replace("$$", "$")).resolve() for word in words}

@@ -61,7 +61,7 @@ def test_attributes_that_look_alike_are_told_apart(ops):
 
 
 def test_a_traced_attribute_is_refused(ops):
-    with pytest.raises(jax.errors.ConcretizationTypeError):
+    with pytest.raises(opweld.Error, match="Attributes: attribute 'scale' must be a constant"):
         jax.jit(lambda x, scale: ops.attributes(x, repeats=1, scale=scale))(draw(3), 2.0)
 
 

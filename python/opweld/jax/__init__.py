@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import jax
@@ -11,7 +10,8 @@ from opweld._functions import Function, Registry, function_of
 from opweld._native._core import Instance
 from opweld.jax import _ffi
 from opweld.jax._transforms import traceable
-from opweld.library import Library, Namespace, Operator, builtin
+from opweld.library import Library, Namespace, builtin
+from opweld.schema import Schema
 
 __all__ = ["export_checks", "ops", "register"]
 
@@ -24,8 +24,8 @@ def register(library: Library) -> Namespace[Function]:
     return _registry.register(library)
 
 
-def _specialize(operator: Operator, instance: Instance, _attributes: dict[str, Any]) -> Function:
-    compiled: Function = jax.jit(traceable(_ffi.Call(operator.schema, instance)))
+def _specialize(schema: Schema, instance: Instance, _attributes: dict[str, Any]) -> Function:
+    compiled: Function = jax.jit(traceable(_ffi.Call(schema, instance)))
     return compiled
 
 
@@ -33,7 +33,7 @@ def _add(library: Library) -> Namespace[Function]:
     _ffi.add(library)
     return Namespace(
         {
-            op.schema.snake_name: function_of(op, __name__, functools.partial(_specialize, op))
+            op.schema.snake_name: function_of(op, _specialize, jax.core.Tracer, __name__)
             for op in library.ops
         }
     )

@@ -1,0 +1,80 @@
+"""One call of a custom operator, on tensors or on the values of a program that is being built."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import paddle
+from paddle.base.dygraph.base import in_to_static_mode
+
+from opweld._functions import Function, all_inputs
+from opweld._native._core import Error, Instance
+from opweld.schema import AttributeInfo, Schema
+
+
+def op_type(schema: Schema) -> str:
+    """An operator's name in a Paddle program."""
+    name = re.sub(r"\W", "_", f"{schema.domain}_{schema.snake_name}_v{schema.version}")
+    return name.replace("_grad", "_Grad")  # which Paddle would take for a gradient operator
+
+
+def specialize(schema: Schema, instance: Instance, given: dict[str, Any]) -> Function:
+    head, count, single = (op_type(schema),), len(schema.inputs), len(schema.results) == 1
+    attributes = tuple(_encode(a, given.get(a.name, a.default)) for a in schema.attributes)
+    run, is_eager = paddle._C_ops._run_custom_op, paddle.in_dynamic_mode
+
+    def call(*inputs: Any) -> Any:
+        if len(inputs) != count:
+            inputs = all_inputs(schema, inputs)
+        if not is_eager():
+            _check_node(schema, instance, inputs)
+        try:
+            outputs = run(*head + inputs + attributes)
+        except (TypeError, ValueError):
+            _check_kinds(schema, inputs)  # Paddle's message would name no input
+            raise
+        return outputs[0] if single else tuple(outputs)
+
+    return call
+
+
+def _encode(attribute: AttributeInfo, value: Any) -> Any:
+    """A checked value, as the type that hosts/paddle/attributes.hpp declares."""
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    items = list(plain) if isinstance(plain, list | tuple) else [plain]
+    if attribute.kind in ("float", "floats"):
+        items = [repr(float(item)) for item in items]
+    elif attribute.kind in ("int", "ints", "bool"):
+        items = [bool(item) if attribute.kind == "bool" else int(item) for item in items]
+    return items if attribute.kind in ("ints", "floats") else items[0]
+
+
+def _check_kinds(schema: Schema, inputs: tuple[Any, ...]) -> None:
+    takes_tensors = paddle.in_dynamic_mode() or in_to_static_mode()
+    for tensor, x in zip(schema.inputs, inputs, strict=True):
+        if isinstance(x, paddle.pir.Value):
+            fits = x.is_dense_tensor_type() and not paddle.in_dynamic_mode()
+        else:
+            fits = tensor.optional if x is None else takes_tensors and isinstance(x, paddle.Tensor)
+        if not fits:
+            wanted = "a Paddle tensor" if takes_tensors else "a dense value of the program"
+            raise Error(
+                f"{schema.name}: input '{tensor.name}' must be {wanted}, got {type(x).__name__}"
+            ) from None
+
+
+def _check_node(schema: Schema, instance: Instance, inputs: tuple[Any, ...]) -> None:
+    """Refuses a node as it is built. An exception from inside Paddle would abort the process."""
+    _check_kinds(schema, inputs)
+    instance.variant([x if x is None else x.dtype.name.lower() for x in inputs])
+    shapes = [x if x is None else list(x.shape) for x in inputs]
+    outputs = instance.bound(shapes, shapes)[:2]
+    for i, tensor in enumerate(schema.inputs):
+        if tensor.optional and shapes[i] == []:
+            shapes[i] = None
+            if instance.bound(shapes, shapes)[:2] != outputs:
+                raise Error(
+                    f"{schema.name}: a Paddle program cannot tell a 0-d input '{tensor.name}' from "
+                    "an absent one, and the output shapes differ"
+                )
