@@ -71,7 +71,7 @@ configure_file(cmake/opweld-config.cmake.in opweld-config.cmake @ONLY)
 write_basic_package_version_file(opweld-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(TARGETS opweld_headers opweld_core EXPORT opweld-targets DESTINATION lib)
 install(EXPORT opweld-targets NAMESPACE opweld:: DESTINATION lib/cmake/opweld)
-install(FILES cmake/opweld-library.cmake cmake/exports.ld
+install(FILES cmake/opweld-library.cmake cmake/exports.ld cmake/exports-safety-runtime.ld
               "${PROJECT_BINARY_DIR}/opweld-config.cmake"
               "${PROJECT_BINARY_DIR}/opweld-config-version.cmake"
         DESTINATION lib/cmake/opweld)

@@ -1,7 +1,8 @@
-# opweld_add_library(name SOURCES files... [LIBRARIES targets...])
+# opweld_add_library(name [SAFETY_RUNTIME_ONLY] SOURCES files... [LIBRARIES targets...])
 #
 # Builds one library file that every engine loads. `.cu` sources are left out unless the project
 # enables the CUDA language. Link `opweld::ops` to call a built-in operator from your own.
+# SAFETY_RUNTIME_ONLY builds the file for a target that has only TensorRT's safety runtime.
 
 set(OPWELD_CUDA_ARCHITECTURES "75-real;80;90a-real"
     CACHE STRING "GPUs that opweld libraries are compiled for")
@@ -19,7 +20,7 @@ function(opweld_configure_target target)
 endfunction()
 
 function(opweld_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SAFETY_RUNTIME_ONLY" "" "SOURCES;LIBRARIES")
   if(arg_UNPARSED_ARGUMENTS OR NOT arg_SOURCES)
     message(FATAL_ERROR "Expected opweld_add_library(${name} SOURCES files... [LIBRARIES ...])")
   endif()
@@ -30,6 +31,9 @@ function(opweld_add_library name)
   opweld_configure_target(${name})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} opweld::core)
   set(exports "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.ld")
+  if(arg_SAFETY_RUNTIME_ONLY)
+    set(exports "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports-safety-runtime.ld")
+  endif()
   # Engines keep pointers into the file, so it is never unloaded. Its adapters must reach its own
   # opweld_library, even where another library's is global.
   target_link_options(${name} PRIVATE "${exports}" LINKER:--gc-sections LINKER:-z,defs

@@ -120,7 +120,7 @@ def find_sources(path: Path) -> list[Path]:
     return sources
 
 
-def build(path: Path, *, flags: Sequence[str] = ()) -> Path:
+def build(path: Path, *, flags: Sequence[str] = (), safety_runtime_only: bool = False) -> Path:
     """Build a source file, or those directly in a folder. Returns the library, in the cache."""
     if isinstance(flags, str):
         raise Error(f"flags must be a list of strings, such as ['-DFAST'], got {flags!r}")
@@ -134,6 +134,7 @@ def build(path: Path, *, flags: Sequence[str] = ()) -> Path:
             raise Error(f"{path} has only .cu sources, and nvcc was not found; set CUDACXX")
         warnings.warn(f"nvcc was not found, so {path} gets no CUDA kernels", stacklevel=2)
 
+    exports = EXPORTS.with_stem("exports-safety-runtime") if safety_runtime_only else EXPORTS
     link_flags = [flag for flag in flags if flag.startswith(("-l", "-L", "-Wl,"))]
     compile_flags = [flag for flag in flags if flag not in link_flags]
     common = ["-std=c++20", "-O3", "-DNDEBUG", f"-I{INCLUDE}"]
@@ -155,7 +156,7 @@ def build(path: Path, *, flags: Sequence[str] = ()) -> Path:
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             read = set().union(*pool.map(compile_one, sources))
         calls_builtin = any(INCLUDE / "opweld" / "ops" in file.parents for file in read)
-        command: list[str | Path] = [*compiler, "-shared", *compile_flags, "-o", library, EXPORTS]
+        command: list[str | Path] = [*compiler, "-shared", *compile_flags, "-o", library, exports]
         command += [library.parent / f"{source.name}.o" for source in sources]
         if calls_builtin:
             command += ["-Wl,--whole-archive", KERNELS, "-Wl,--no-whole-archive"]
@@ -166,14 +167,15 @@ def build(path: Path, *, flags: Sequence[str] = ()) -> Path:
             command += [CUDART]
         command += ["-ldl", "-lrt", "-pthread", LINKER_OPTIONS]
         run_tool(command, f"linking {path}")
-        return read | {CORE, EXPORTS} | ({KERNELS} if calls_builtin else set())
+        return read | {CORE, exports} | ({KERNELS} if calls_builtin else set())
 
     tools = [identify(program) for program in (compiler[0], nvcc) if program]
     # Relative paths among the flags mean something else in another folder.
     place = os.getcwd() if flags else ""
     variables = [os.environ.get(name, "") for name in TOOL_VARIABLES]
     key = [*tools, *variables, *cxx, *cuda, *link_flags, place, *map(str, sources)]
-    return cached(f"lib{path.stem}.so", key, make)
+    suffix = "_safety_runtime" if safety_runtime_only else ""
+    return cached(f"lib{path.stem}{suffix}.so", key, make)
 
 
 def _nvcc_command(nvcc: str, flags: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import opweld
+from opweld.build import build
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,11 +20,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--force", action="store_true", help="overwrite a file that is not an opweld library"
     )
+    parser.add_argument(
+        "--safety-runtime-only",
+        action="store_true",
+        help="build the file for a target that has only TensorRT's safety runtime",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
+    path: Path = options.path
+    if options.safety_runtime_only:
+        if path.is_file() and ".so" in path.suffixes:
+            raise opweld.Error(f"--safety-runtime-only builds from sources, got the library {path}")
+        path = build(path.expanduser(), flags=options.flag, safety_runtime_only=True)
     # Loading it shows any mistake in a definition now, instead of inside an engine.
-    library = opweld.load(options.path, flags=options.flag)
+    library = opweld.load(path, flags=options.flag)
     output: Path = options.output or Path(library.path.name)
     if output.is_dir():
         output /= library.path.name
