@@ -1,0 +1,3 @@
+#include "plugins.hpp"
+
+OPWELD_TENSORRT_NAMESPACE("")
