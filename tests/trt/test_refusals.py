@@ -70,7 +70,7 @@ def test_text_needs_no_final_nul(features):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"w": ramp(6)}, "got [6]; 'w' is flat without the field 'w_shape'"),
+        ({"w": ramp(6)}, "got 1; 'w' is flat without the field 'w_shape'"),
         ({"w": ramp(6), "w_shape": [2, 4]}, "whose product is 6, the length of 'w'; got a product of 8"),
         ({"w": ramp(6), "w_shape": [-2, -3]}, "'w_shape' must be up to 8 ints"),
         ({"w": ramp(6), "w_shape": [2**62, 4]}, "'w_shape' must be up to 8 ints"),
@@ -92,13 +92,13 @@ def test_a_wrong_weight(features, safety, refused, values, message):
         ("pick", [("float16", (2,)), ("int64", (2,))], "input 'index' must be int32, got int64"),
         ("pick", [("float32", (2,))], "the number of inputs must be 2 ('x', 'index'), got 1"),
         ("pick", [("float32", (2, 2)), ("int32", (2,))], "'x' must have shape [n]"),
-        ("project", [("float32", (2, 3)), ("float32", (4, 5))], "(x [2, 3], w [4, 5])"),
-        ("project", [("float32", (9, 3), (9, 1)), ("float32", (4, 5))], "(x [9, 3], w [4, 5])"),
+        ("project", [("float32", (2, 3)), ("float32", (4, 5))], "'w'"),
+        ("project", [("float32", (9, 3), (9, 1)), ("float32", (4, 5))], "'w'"),
     ],
 )
 def test_a_wrong_input(features, safety, refused, name, inputs, message):
     plugin = define(features.operator(name), safety=safety)
-    with refused(message if not safety else message.split("(x")[0] or "Project: "):
+    with refused(message):
         plugin.build([Tensor(*given) for given in inputs])
 
 

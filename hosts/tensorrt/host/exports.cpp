@@ -35,11 +35,6 @@ Function* entry_point(const char* path, const char* name, bool is_required = tru
   return reinterpret_cast<Function*>(found);
 }
 
-void lend_logger(const char* path) {
-  set_logger_finder(logger_finder());
-  if (auto* set = entry_point<void(void*)>(path, "setLoggerFinder", false)) set(logger_finder());
-}
-
 // What is asked for. With `on_cpu`, the host's own copy of the adapter serves the library's
 // operator on CPU memory. So a library file needs no switch that could be left on.
 struct Request {
@@ -50,6 +45,11 @@ struct Request {
   bool safety;
   bool on_cpu;
 };
+
+void lend_logger(const Request& request) {
+  auto* set = request.on_cpu ? set_logger_finder : entry_point<void(void*)>(request.path, "setLoggerFinder", false);
+  if (set != nullptr) set(logger_finder());
+}
 
 std::vector<std::unique_ptr<Creator>> candidates(const Request& request) {
   std::vector<std::unique_ptr<Creator>> all;
@@ -75,7 +75,7 @@ std::vector<std::unique_ptr<Creator>> candidates(const Request& request) {
 }
 
 Creator* find_creator(const Request& request) {
-  lend_logger(request.path);
+  lend_logger(request);
   const auto describe = [](const char* space, const char* name, const char* version) {
     return quoted(name) + " of version " + quoted(version) + " in namespace " + quoted(space);
   };
@@ -91,7 +91,7 @@ Creator* find_creator(const Request& request) {
 
 void validate(const Request& request, const Tensors& tensors, nv::PluginFieldCollection* fields) {
   using Checker = safe::consistency::IPluginChecker;
-  lend_logger(request.path);
+  lend_logger(request);
   std::unique_ptr<Checker> checker;
   if (request.on_cpu) {
     const Library library = Library::open(request.path);
