@@ -31,9 +31,13 @@ struct Twice final : IPluginV3, Identified<IPluginV3OneCore, kOnGpu>, IPluginV3O
   IPluginV3* clone() noexcept override { return new (std::nothrow) Twice; }
   IPluginV3* attachToContext(IPluginResourceContext*) noexcept override { return clone(); }
   const PluginFieldCollection* getFieldsToSerialize() noexcept override { return &kNoFields; }
-  int32_t onShapeChange(const PluginTensorDesc*, int32_t, const PluginTensorDesc*, int32_t) noexcept override { return 0; }
+  int32_t onShapeChange(const PluginTensorDesc*, int32_t, const PluginTensorDesc*,
+                        int32_t) noexcept override {
+    return 0;
+  }
 
-  int32_t enqueue(const PluginTensorDesc* in, const PluginTensorDesc*, const void* const* from, void* const* to, void*, CUstream_st* stream) noexcept override {
+  int32_t enqueue(const PluginTensorDesc* in, const PluginTensorDesc*, const void* const* from,
+                  void* const* to, void*, CUstream_st* stream) noexcept override {
     if (in->type != DataType::kFLOAT) return 1;
     int64_t size = 1;
     for (int32_t axis = 0; axis < in->dims.nbDims; ++axis) size *= in->dims.d[axis];
@@ -48,7 +52,8 @@ struct Twice final : IPluginV3, Identified<IPluginV3OneCore, kOnGpu>, IPluginV3O
 template <bool kOnGpu>
 struct Creator final : Identified<IPluginCreatorV3One, kOnGpu> {
   const PluginFieldCollection* getFieldNames() noexcept override { return &kNoFields; }
-  IPluginV3* createPlugin(const char*, const PluginFieldCollection*, TensorRTPhase) noexcept override {
+  IPluginV3* createPlugin(const char*, const PluginFieldCollection*,
+                          TensorRTPhase) noexcept override {
     return new (std::nothrow) Twice<kOnGpu>;
   }
 };

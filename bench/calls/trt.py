@@ -3,7 +3,6 @@
 Run as a script, it prints the host's time for each call with no Python in between.
 """
 
-import functools
 import math
 import time
 from pathlib import Path
@@ -14,11 +13,12 @@ import opweld
 from opweld.tensorrt.host import Creator, Tensor
 
 TESTING = Path(opweld.cmake_prefix()) / "testing"
-X = Tensor("float32", (8,))
+X = Tensor("float32", (8,), low=(4,))
 CALLS = {
-    "onShapeChange, same shape": {"enqueue": False},
-    "enqueue": {"shape_change": False},
-    "both": {},
+    "onShapeChange, same shape": lambda plugin, times: plugin.run(enqueue=False, times=times),
+    "onShapeChange, new shape": lambda plugin, times: plugin.change_shapes(times // 2),
+    "enqueue": lambda plugin, times: plugin.run(shape_change=False, times=times),
+    "onShapeChange and enqueue": lambda plugin, times: plugin.run(times=times),
 }
 _kept = []
 
@@ -36,7 +36,8 @@ def bound_plugins(device):
         "hand-written plugin": by_hand.load(engine).attach(),
     }
     for plugin in plugins.values():
-        plugin.enqueue(engine, [X.shape], [x], [x + 32])
+        for shape in X.low, X.shape:
+            plugin.enqueue(engine, [shape], [x], [x + 32])
     return plugins
 
 
@@ -49,15 +50,14 @@ def main():
     for device in ["cpu", "cuda"] if cuda and cuda.device_count() else ["cpu"]:
         plugins = bound_plugins(device)
         wait = cuda.synchronize if device == "cuda" else lambda: None
-        for call, parts in CALLS.items():
+        for call, run in CALLS.items():
             # So few launches that the GPU's queue never fills.
-            times = 256 if device == "cuda" and parts.get("enqueue", True) else 20000
-            runs = {n: functools.partial(p.run, times=times, **parts) for n, p in plugins.items()}
-            best = dict.fromkeys(runs, math.inf)
-            for name, run in [*runs.items()] * 200:
+            times = 256 if device == "cuda" and "enqueue" in call else 20000
+            best = dict.fromkeys(plugins, math.inf)
+            for name, plugin in [*plugins.items()] * 200:
                 wait()
                 start = time.perf_counter()
-                run()
+                run(plugin, times)
                 best[name] = min(best[name], (time.perf_counter() - start) / times)
             figures = ", ".join(f"{name} {seconds * 1e9:.1f} ns" for name, seconds in best.items())
             ours, theirs = best.values()

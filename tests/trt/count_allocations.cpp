@@ -18,7 +18,9 @@ extern "C" {
 void* malloc(size_t size) { return ++allocations, __libc_malloc(size); }
 void* calloc(size_t count, size_t size) { return ++allocations, __libc_calloc(count, size); }
 void* realloc(void* old, size_t size) { return ++allocations, __libc_realloc(old, size); }
-void* aligned_alloc(size_t alignment, size_t size) { return ++allocations, __libc_memalign(alignment, size); }
+void* aligned_alloc(size_t alignment, size_t size) {
+  return ++allocations, __libc_memalign(alignment, size);
+}
 
 // `run` is the host's host_run.
 int32_t allocations_in(bool (*run)(void*, bool, bool, int32_t), void* plugin, bool* succeeded) {

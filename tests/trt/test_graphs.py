@@ -15,7 +15,10 @@ def replay(operator, safety, first, second, **keywords):
     context, engine = deploy(operator, like(*first), "cuda", safety, **keywords)
     shapes = [array.shape for array in first]
     inputs = [torch.tensor(array, device="cuda") for array in first]
-    outputs = [torch.zeros(t.shape, dtype=getattr(torch, t.dtype), device="cuda") for t in engine.outputs(shapes)]
+    outputs = [
+        torch.zeros(t.shape, dtype=getattr(torch, t.dtype), device="cuda")
+        for t in engine.outputs(shapes)
+    ]
     workspace = torch.empty(engine.workspace_bytes, dtype=torch.uint8, device="cuda")
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     with torch.cuda.graph(graph, stream=stream):

@@ -21,7 +21,17 @@ def test_every_type(features, device, safety, dtype):
 
 @pytest.mark.parametrize(
     "attributes",
-    [{}, {"scale": 0.5}, {"reverse": True}, {"mode": "square"}, {"label": "né"}, {"label": ""}, {"offsets": [1, 2]}, {"offsets": []}, {"gains": [2.0, -0.5]}],
+    [
+        {},
+        {"scale": 0.5},
+        {"reverse": True},
+        {"mode": "square"},
+        {"label": "né"},
+        {"label": ""},
+        {"offsets": [1, 2]},
+        {"offsets": []},
+        {"gains": [2.0, -0.5]},
+    ],
     ids=str,
 )
 def test_every_kind_of_attribute_survives_saving(features, device, safety, attributes):
@@ -53,9 +63,13 @@ def test_optional_inputs_are_never_guessed(plugins, device, safety):
 
 def test_two_type_parameters_and_a_callee(features, device, safety):
     x, index = ramp(6), np.array([5, 0, 2, 3, 1])
-    assert_same(run(features.ops.pick, x, index, steps=[2], device=device, safety=safety), x[index[::2]])
+    assert_same(
+        run(features.ops.pick, x, index, steps=[2], device=device, safety=safety), x[index[::2]]
+    )
     rows = ramp(3, 4)
-    assert_same(run(features.ops.nested, rows, device=device, safety=safety), rows.cumsum(-1)[:, ::-1])
+    assert_same(
+        run(features.ops.nested, rows, device=device, safety=safety), rows.cumsum(-1)[:, ::-1]
+    )
 
 
 def test_a_size_that_depends_on_the_data(features, device):
@@ -94,7 +108,9 @@ def test_the_combinations_are_the_variants(features, safety):
 def test_a_constant_fixes_the_type(features, safety):
     plugin = define(features.ops.project, safety=safety, w=ramp(3, 4, dtype="float16"))
     for dtype in "float16", "float32":
-        assert plugin.supports([Tensor(dtype, (2, 3))], [Tensor(dtype, (2, 4))]) == (dtype == "float16")
+        assert plugin.supports([Tensor(dtype, (2, 3))], [Tensor(dtype, (2, 4))]) == (
+            dtype == "float16"
+        )
 
 
 @pytest.mark.parametrize("layout", [VECTORIZED, CHANNELS_LAST])
@@ -167,7 +183,9 @@ def test_a_built_in_operator(device, safety):
     x = random.standard_normal((3, 4, 64), np.float32)
     weights = [random.uniform(-0.02, 0.02, s).astype("float32") for s in [(24, 256), 3, 24]]
     results = run(opweld.ops.hc_pre, x, *weights, device=device, safety=safety, hc_sinkhorn_iters=5)
-    for result, expected in zip(results, opweld.ops.hc_pre(x, *weights, hc_sinkhorn_iters=5), strict=True):
+    for result, expected in zip(
+        results, opweld.ops.hc_pre(x, *weights, hc_sinkhorn_iters=5), strict=True
+    ):
         np.testing.assert_allclose(result, expected, atol=2e-5)
 
 
@@ -197,9 +215,14 @@ def test_an_engine_loads_in_a_new_process(features, device, safety, new_process,
     assert done.stdout.strip() == str(ramp(2, 3).cumsum(-1)[:, ::-1].tolist())
 
 
-@pytest.mark.parametrize("wrong", [("RunningSumNd", "1", "features"), ("RunningSumNd", "2", ""), ("RunningSum", "2", "features")])
+@pytest.mark.parametrize(
+    "wrong",
+    [("RunningSumNd", "1", "features"), ("RunningSumNd", "2", ""), ("RunningSum", "2", "features")],
+)
 def test_a_wrong_request_is_named(features, safety, wrong):
-    with pytest.raises(Refusal, match="no plugin '{}' of version '{}' in namespace '{}'".format(*wrong)):
+    with pytest.raises(
+        Refusal, match="no plugin '{}' of version '{}' in namespace '{}'".format(*wrong)
+    ):
         Creator(features.path, wrong, safety=safety)
 
 
@@ -213,7 +236,10 @@ def test_clones_and_loaded_copies_keep_the_state(plugins, device, safety):
     for plugin in [original, untouched] if safety else [original]:
         plugin.configure(engine.inputs, engine.outputs([(2, 3), (2,)]))
     for plugin in original, untouched, original.clone(), original.creator.load(engine):
-        assert execute(plugin, engine, arrays, device)[0].tolist() == [[-10, -9, -8], [-17, -16, -15]]
+        assert execute(plugin, engine, arrays, device)[0].tolist() == [
+            [-10, -9, -8],
+            [-17, -16, -15],
+        ]
 
 
 def test_the_workspace_covers_the_whole_profile(features, device, safety):

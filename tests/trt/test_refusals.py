@@ -24,13 +24,17 @@ def refused(safety):
     return expect
 
 
-@pytest.mark.parametrize("three", [np.int32(3), np.array([3], "int32"), np.int64(3), np.int8(3)], ids=repr)
+@pytest.mark.parametrize(
+    "three", [np.int32(3), np.array([3], "int32"), np.int64(3), np.int8(3)], ids=repr
+)
 def test_an_int_may_come_in_any_width_or_as_a_list(features, three):
     engine = define(features.ops.attributes, repeats=three).build(like(ramp(2)))
     assert engine.outputs([(2,)])[0].shape == (6,)
 
 
-@pytest.mark.parametrize("half", [np.float16(0.5), np.array(0.5, "bfloat16"), np.float32(0.5)], ids=repr)
+@pytest.mark.parametrize(
+    "half", [np.float16(0.5), np.array(0.5, "bfloat16"), np.float32(0.5)], ids=repr
+)
 def test_a_float_may_come_in_any_width(features, half):
     saved = define(features.ops.attributes, repeats=1, scale=half).timing_cache_id()
     assert saved == define(features.ops.attributes, repeats=1, scale=0.5).timing_cache_id()
@@ -64,14 +68,20 @@ def test_a_wrong_attribute(features, safety, refused, fields, message):
 def test_text_needs_no_final_nul(features):
     bare = Field("mode", TEXT, np.frombuffer(b"negate", "S1"))
     plugin = Creator.of(features.ops.attributes, device="cpu").define([ONE, bare])
-    assert plugin.timing_cache_id() == define(features.ops.attributes, repeats=1, mode="negate").timing_cache_id()
+    assert (
+        plugin.timing_cache_id()
+        == define(features.ops.attributes, repeats=1, mode="negate").timing_cache_id()
+    )
 
 
 @pytest.mark.parametrize(
     ("values", "message"),
     [
         ({"w": ramp(6)}, "got 1; 'w' is flat without the field 'w_shape'"),
-        ({"w": ramp(6), "w_shape": [2, 4]}, "whose product is 6, the length of 'w'; got a product of 8"),
+        (
+            {"w": ramp(6), "w_shape": [2, 4]},
+            "whose product is 6, the length of 'w'; got a product of 8",
+        ),
         ({"w": ramp(6), "w_shape": [-2, -3]}, "'w_shape' must be up to 8 ints"),
         ({"w": ramp(6), "w_shape": [2**62, 4]}, "'w_shape' must be up to 8 ints"),
         ({"w": ramp(1), "w_shape": "1"}, "'w_shape' must be up to 8 ints"),

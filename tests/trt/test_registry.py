@@ -10,7 +10,8 @@ from trt.harness import needs_cuda_kernels
 import opweld.tensorrt
 
 pytestmark = pytest.mark.skipif(
-    not any(map(importlib.util.find_spec, opweld.tensorrt._MODULES)), reason="needs a TensorRT wheel"
+    not any(map(importlib.util.find_spec, opweld.tensorrt._MODULES)),
+    reason="needs a TensorRT wheel",
 )
 
 PREAMBLE = """

@@ -6,7 +6,17 @@ import sys
 from dataclasses import replace
 
 import pytest
-from trt.harness import TESTING, Memory, assert_same, define, deploy, execute, like, needs_cuda_kernels, ramp
+from trt.harness import (
+    TESTING,
+    Memory,
+    assert_same,
+    define,
+    deploy,
+    execute,
+    like,
+    needs_cuda_kernels,
+    ramp,
+)
 
 from opweld.tensorrt.host import CHANNELS_LAST, Creator, Refusal, Tensor
 
@@ -30,7 +40,9 @@ def test_the_runtime_only_file_has_no_build_half(plugins, engine):
     assert exported(RUNTIME_ONLY) == {"getSafetyPluginCreator"}
     assert b"PLUGIN_V3ONE_SAFE_BUILD" in plugins.path.read_bytes()
     assert b"PLUGIN_V3ONE_SAFE_BUILD" not in RUNTIME_ONLY.read_bytes()
-    with pytest.raises(Refusal, match="SubtractAlong: .* safety runtime only, and got the build phase") as caught:
+    with pytest.raises(
+        Refusal, match="SubtractAlong: .* safety runtime only, and got the build phase"
+    ) as caught:
         Creator(RUNTIME_ONLY, engine.identity, safety=True).define()
     assert caught.value.channel == "recorder"
 

@@ -151,6 +151,7 @@ class PluginOf final : public Plugin {
   const char* timing_cache_id() override { return build().getTimingCacheID(); }
 
   void bind(const Tensors& tensors, const Arguments& arguments) override {
+    earlier_ = bound_;
     inputs_ = tensors.inputs;
     outputs_ = tensors.outputs;
     arguments_ = arguments;
@@ -160,6 +161,10 @@ class PluginOf final : public Plugin {
       bound_.clear();
       for (int32_t i = 0; i < inputs_ + outputs_; ++i) bound_.push_back(tensors.all[i].desc);
     }
+  }
+
+  void alternate() noexcept override {
+    if (earlier_.size() == bound_.size()) bound_.swap(earlier_);
   }
 
   int32_t run(bool shape_change, bool enqueue) noexcept override {
@@ -206,6 +211,7 @@ class PluginOf final : public Plugin {
   typename Flavor::Runtime* runtime_ = nullptr;
   std::vector<OpweldStep> steps_;
   std::vector<typename Flavor::Bound> bound_;
+  std::vector<typename Flavor::Bound> earlier_;
   int32_t inputs_ = 0;
   int32_t outputs_ = 0;
   Arguments arguments_{};

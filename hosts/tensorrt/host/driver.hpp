@@ -46,6 +46,8 @@ class Plugin {
   // Keeps all that `run` needs, so that it does nothing but call the plugin.
   virtual void bind(const Tensors& tensors, const Arguments& arguments) = 0;
   virtual int32_t run(bool shape_change, bool enqueue) noexcept = 0;
+  // Goes back to the descriptors that were bound before these, so that a shape really changes.
+  virtual void alternate() noexcept = 0;
 };
 
 class Creator {

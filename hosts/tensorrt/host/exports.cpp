@@ -47,7 +47,8 @@ struct Request {
 };
 
 void lend_logger(const Request& request) {
-  auto* set = request.on_cpu ? set_logger_finder : entry_point<void(void*)>(request.path, "setLoggerFinder", false);
+  auto* set = request.on_cpu ? set_logger_finder
+                             : entry_point<void(void*)>(request.path, "setLoggerFinder", false);
   if (set != nullptr) set(logger_finder());
 }
 
@@ -176,6 +177,15 @@ OPWELD_EXPORT bool host_run(Plugin* plugin, bool shape_change, bool enqueue, int
   message().text[0] = '\0';
   for (int32_t i = 0; i < times; ++i) {
     if (plugin->run(shape_change, enqueue) != 0) return false;
+  }
+  return true;
+}
+
+// For timing onShapeChange: it goes back and forth between the last two bindings.
+OPWELD_EXPORT bool host_change_shapes(Plugin* plugin, int32_t times) {
+  for (int32_t i = 0; i < 2 * times; ++i) {
+    plugin->alternate();
+    if (plugin->run(true, false) != 0) return false;
   }
   return true;
 }

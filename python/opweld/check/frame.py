@@ -91,13 +91,16 @@ class Frame:
         else:
             self._memory[:] = image
 
-    def launch(self, stream: int = 0) -> None:
-        self.plan.run(
+    def addresses(self) -> tuple[list[int], list[int], int]:
+        """Of the inputs, the outputs and the workspace."""
+        return (
             [0 if place is None else self.address + place.first for place in self._inputs],
             [self.address + place.first for place in self._outputs],
             self.address + self._workspace.first,
-            stream,
         )
+
+    def launch(self, stream: int = 0) -> None:
+        self.plan.run(*self.addresses(), stream)
 
     def finish(self, stream: int = 0) -> list[Array]:
         """Wait for the kernel, see that it kept to its own memory, and return the results."""

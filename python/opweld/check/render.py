@@ -7,6 +7,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 
+from opweld.check.engines import NOTES
 from opweld.check.report import Failure, Report, Result
 from opweld.check.trial import AUTO
 
@@ -88,7 +89,8 @@ def _table(report: Report, results: Sequence[Result], paint: Paint) -> str:
             found = (cells.get((operator, device, engine), []) for engine in report.engines)
             rows.append([operator, device, *(summarise(cell, paint) for cell in found)])
     text = table(rows, right=range(2, len(rows[0])))
-    return text + "\n* in part; the rest was skipped" * ("*" in text)
+    notes = "".join(f"\n{name}: {NOTES[name]}" for name in report.engines if name in NOTES)
+    return text + "\n* in part; the rest was skipped" * ("*" in text) + notes
 
 
 def _details(results: Sequence[Result], paint: Paint) -> str:

@@ -75,9 +75,14 @@ def plugin(operator: Operator, /, *, registry: Any = None, **keywords: Any) -> A
     fields = encode(operator, keywords)
     # As unsigned ints, since bfloat16 has no buffer protocol.
     collection = trt.PluginFieldCollection(
-        [trt.PluginField(name, data.view(f"u{data.itemsize}"), trt.PluginFieldType(kind)) for name, kind, data in fields]
+        [
+            trt.PluginField(name, data.view(f"u{data.itemsize}"), trt.PluginFieldType(kind))
+            for name, kind, data in fields
+        ]
     )
-    made = _registered[operator].create_plugin(operator.schema.name, collection, trt.TensorRTPhase.BUILD)
+    made = _registered[operator].create_plugin(
+        operator.schema.name, collection, trt.TensorRTPhase.BUILD
+    )
     if made is None:
         # TensorRT passes on no reason. Most are the operator's own, which `bind` raises.
         extras = {"omitted_inputs", *(f"{tensor.name}_shape" for tensor in operator.schema.inputs)}

@@ -72,7 +72,12 @@ class Request(c.Structure):
 
 
 class PluginField(c.Structure):
-    _fields_ = (("name", c.c_char_p), ("data", c.c_void_p), ("type", c.c_int32), ("length", c.c_int32))
+    _fields_ = (
+        ("name", c.c_char_p),
+        ("data", c.c_void_p),
+        ("type", c.c_int32),
+        ("length", c.c_int32),
+    )
 
 
 class Fields(c.Structure):
@@ -130,7 +135,9 @@ def describe(dtype: str, low: Sequence[int], high: Sequence[int], layout: int = 
     if dtype not in TYPES:
         raise Error(f"TensorRT has no tensors of {dtype}")
     known = [a if a == b else -1 for a, b in zip(low, high, strict=True)]
-    return Descriptor(dims(known), TYPES.index(dtype), layout, -1, dims(low), dims(high), dims(high))
+    return Descriptor(
+        dims(known), TYPES.index(dtype), layout, -1, dims(low), dims(high), dims(high)
+    )
 
 
 def tensors(inputs: Sequence[Descriptor], outputs: Sequence[Descriptor]) -> Tensors:

@@ -46,7 +46,9 @@ def field(name: str, value: Any) -> Field:
             f"field {name!r} must be a string or under 2^31 numbers of {', '.join(_NUMBERS)}; "
             f"got {array.size} of {array.dtype.name}"
         )
-    return Field(name, _NUMBERS[array.dtype.name], np.ascontiguousarray(array, array.dtype.name).ravel())
+    return Field(
+        name, _NUMBERS[array.dtype.name], np.ascontiguousarray(array, array.dtype.name).ravel()
+    )
 
 
 def encode(operator: Operator, keywords: Mapping[str, Any]) -> list[Field]:

@@ -164,7 +164,9 @@ class Plugin:
         """Set the descriptors and addresses for `run`. Nothing checks the addresses."""
         if [len(side) for side in tensors] != [len(inputs), len(outputs)]:
             raise Error("expected one address for each tensor")
-        self._bound = _calls.Arguments(_calls.addresses(inputs), _calls.addresses(outputs), workspace, stream)
+        self._bound = _calls.Arguments(
+            _calls.addresses(inputs), _calls.addresses(outputs), workspace, stream
+        )
         call("bind", self.handle, _tensors(*tensors), self._bound)
 
     def run(self, *, shape_change: bool = True, enqueue: bool = True, times: int = 1) -> None:
@@ -172,6 +174,10 @@ class Plugin:
         if self._bound is None:
             raise Error("expected `bind` before `run`")
         call("run", self.handle, shape_change, enqueue, times)
+
+    def change_shapes(self, times: int) -> None:
+        """onShapeChange for the shapes that were bound before, and then for the latest again."""
+        call("change_shapes", self.handle, times)
 
     def enqueue(
         self,
@@ -234,7 +240,9 @@ class Creator:
         """A plugin for the runtime phase, from nothing but the saved fields."""
         return self._create(engine.saved, _RUNTIME)
 
-    def validate(self, saved: Sequence[Field], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    def validate(
+        self, saved: Sequence[Field], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> None:
         """Ask the safety runtime's plugin checker."""
         call("validate", self._request, _tensors(inputs, outputs), _calls.collect(saved))
 

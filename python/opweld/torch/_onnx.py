@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -57,6 +58,11 @@ def _translate(op: TorchOperator, /, *given: Any, **keywords: Any) -> Any:
         for name, kind, value in node_attributes(op, op.attributes(keywords))
     ]
     schema = op.schema
+    # TensorRT tells a plugin only how many inputs it has, not which.
+    if sum(tensor.optional for tensor in schema.inputs) > 1:
+        pairs = itertools.zip_longest(schema.inputs, inputs)
+        omitted = " ".join(tensor.name for tensor, value in pairs if value is None)
+        attributes.append(ir.Attr("omitted_inputs", ir.AttributeType.STRING, omitted))
     node = ir.Node(
         schema.domain,
         schema.model_name,

@@ -43,7 +43,8 @@ struct Ramp {
     const opweld::Sym n = s[a][0];
     const opweld::Sym m = s[b][0];
     const opweld::Sym stretched = s.broadcast(s[a], s[b])[0];
-    s[z] = {stretched, max(n, m) * 2 - min(n, m), (n - m) / 3 + ceil_div(m - n, opweld::Sym{2}) + 9, (n < m) + (n == m) * 2 + 1};
+    s[z] = {stretched, max(n, m) * 2 - min(n, m), (n - m) / 3 + ceil_div(m - n, opweld::Sym{2}) + 9,
+            (n < m) + (n == m) * 2 + 1};
   }
   OPWELD_HD void at(int64_t i) const { z[i] = static_cast<float>(i); }
   void reference() const {

@@ -21,6 +21,8 @@ __all__ = ["Array", "Engine", "Function", "Inputs", "Node", "Skipped", "names"]
 
 NATIVE = "native"
 ANY_KERNEL = -1
+# What a column of the report does not show.
+NOTES = {"tensorrt": "its plugin interface in opweld's own host, not TensorRT itself"}
 
 Array = NDArray[Any]  # on the CPU, whatever the device; bfloat16 is ml_dtypes'
 Inputs = Sequence[Array | None]  # one per input of the schema, constants too; None if left out
