@@ -87,12 +87,20 @@ VariantRecord record_variant() {
   }
   // Asking only for the name turns a wrong signature into an error, instead of a skipped hook.
   if constexpr (requires { &Op::infer; }) {
+    static_assert(
+        requires(const Op& op, Shapes& s) { op.infer(s); },
+        "opweld: write `void infer(opweld::Shapes&) const`");
     record.infer = [](const void* op, Shapes& s) { static_cast<const Op*>(op)->infer(s); };
   }
   if constexpr (requires { &Op::setup; }) {
+    static_assert(
+        requires(const Op& op, Setup& s) { op.setup(s); },
+        "opweld: write `void setup(opweld::Setup&) const`");
     record.setup = [](const void* op, Setup& s) { static_cast<const Op*>(op)->setup(s); };
   }
   if constexpr (requires { &Op::make_valid; }) {
+    static_assert(
+        requires(const Op& op) { op.make_valid(); }, "opweld: write `void make_valid() const`");
     record.make_valid = [](const void* op) { static_cast<const Op*>(op)->make_valid(); };
   }
   return record;

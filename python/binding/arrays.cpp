@@ -91,6 +91,15 @@ const dlpack::Exchange* exchange_of(nb::handle array) {
   return table;
 }
 
+// PyTorch may keep a negation pending, and DLPack would hand over the values without it.
+void refuse_if_negated(nb::handle array) {
+  static PyObject* const kName = PyUnicode_InternFromString("is_neg");
+  const nb::object is_negated = nb::getattr(array, kName, nb::none());
+  if (!is_negated.is_none() && is_negated().is(Py_True)) {
+    throw Error("must hold its values in memory, got a lazy negation; call resolve_neg() on it");
+  }
+}
+
 // Memory of ours, for an array type that offers no allocator.
 struct Owned : dlpack::Managed {
   static constexpr std::align_val_t kAlignment{256};
@@ -143,6 +152,7 @@ ArrayKind::ArrayKind(nb::handle first)
 void ArrayKind::borrow(nb::handle array, Borrowed& result) {
   if (is_numpy(array)) return borrow_numpy(array, result);
   try {
+    refuse_if_negated(array);
     if (exchange_ == nullptr || exchange_of(array) != exchange_)
       return borrow_capsule(array, result);
     if (exchange_->view(array.ptr(), &result.tensor) != 0) throw nb::python_error();
