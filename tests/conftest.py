@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import opweld
+import opweld.cli
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -50,3 +51,14 @@ def row_mean():
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command line. Returns its exit status, its output and its errors."""
+
+    def run(*arguments):
+        status = opweld.cli.main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,35 @@
+import pytest
+
+# Quick to compile. @ marks where a test adds members.
+SOURCE = """
+#include <opweld/op.hpp>
+struct Fill {
+  opweld::In<float> x{"x", "[n]"};
+  opweld::Out<float> y{"y", "[1]"};
+  @
+  void reference() const { y[0] = VALUE; }
+};
+OPWELD_OP(Fill, "fill");
+"""
+
+
+@pytest.fixture
+def workshop(tmp_path, monkeypatch):
+    """An empty folder to work in, whose name needs quoting everywhere, with an empty cache."""
+    folder = tmp_path / "my ops #1 $HOME é"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("OPWELD_CACHE", str(tmp_path / "a cache"))
+    return folder
+
+
+@pytest.fixture
+def write_fill(workshop):
+    """Writes an operator whose one output is `value`."""
+
+    def write(value="1", members="", before="", after=""):
+        path = workshop / "fill.cpp"
+        path.write_text(before + SOURCE.replace("VALUE", value).replace("@", members) + after)
+        return path
+
+    return write
