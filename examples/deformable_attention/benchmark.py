@@ -1,7 +1,5 @@
 """Times the CUDA kernel beside transformers' module, at Deformable DETR's sizes."""
 
-import statistics
-import sys
 from pathlib import Path
 
 import torch
@@ -10,10 +8,12 @@ from transformers.models.deformable_detr.modeling_deformable_detr import (
 )
 
 import opweld
+from opweld.timing import time_torch
 
 MAPS = [(100, 167), (50, 84), (25, 42), (13, 21)]  # of an 800 x 1333 image
 PIXELS = sum(height * width for height, width in MAPS)
 BATCH, HEADS, CHANNELS, POINTS = 2, 8, 32, 4
+QUERIES = {"encoder": PIXELS, "decoder": 300}
 INPUT_SETS = 8  # together far larger than L2
 
 
@@ -32,40 +32,31 @@ def peer(value, shapes, starts, locations, weights):
     )
 
 
-def microseconds(function, input_sets):
-    function(*input_sets[0])
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for inputs in input_sets:
-            function(*inputs)
-    times = []
-    for _ in range(7):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1000 / len(input_sets))
-    return statistics.median(times)
+def prepare(library, layer, dtype):
+    """Each contender's call on one of the input sets. Compiling takes a while."""
+    sets = [draw(QUERIES[layer], dtype) for _ in range(INPUT_SETS)]
+    ours = library.ops.deformable_attention
+    compiled = torch.compile(peer, dynamic=False, fullgraph=True)
+    exact = peer(*(t.double() if t.is_floating_point() else t for t in sets[0]))
+    torch.testing.assert_close(ours(*sets[0]).double(), exact, rtol=1e-3, atol=1e-4)
+    compiled(*sets[0])
+    contenders = {"opweld": ours, "eager": peer, "torch.compile": compiled}
+    return {name: lambda i, call=call: call(*sets[i]) for name, call in contenders.items()}
+
+
+def report(title, calls):
+    times = {name: time_torch(call, INPUT_SETS) * 1e6 for name, call in calls.items()}
+    figures = (f"{name} {t:.1f} us ({t / times['opweld']:.1f}x)" for name, t in times.items())
+    print(f"{title}: {', '.join(figures)}", flush=True)
 
 
 def main():
-    library = opweld.load(sys.argv[1] if len(sys.argv) > 1 else Path(__file__).parent)
-    ours = library.ops.deformable_attention
+    library = opweld.load(Path(__file__).parent)
     torch.set_default_device("cuda")
-    print(f"{torch.cuda.get_device_name()}; microseconds per call")
+    print(torch.cuda.get_device_name())
     for dtype in (torch.float32, torch.float16):
-        for layer, queries in (("encoder", PIXELS), ("decoder", 300)):
-            sets = [draw(queries, dtype) for _ in range(INPUT_SETS)]
-            exact = peer(*(t.double() if t.is_floating_point() else t for t in sets[0]))
-            torch.testing.assert_close(ours(*sets[0]).double(), exact, rtol=1e-3, atol=1e-4)
-            contenders = (ours, peer, torch.compile(peer, dynamic=False, fullgraph=True))
-            own, eager, compiled = (microseconds(function, sets) for function in contenders)
-            print(
-                f"{layer} {dtype}: opweld {own:.1f}, eager {eager:.1f}, "
-                f"torch.compile {compiled:.1f} ({compiled / own:.1f}x)",
-                flush=True,
-            )
+        for layer in QUERIES:
+            report(f"{layer} {dtype}", prepare(library, layer, dtype))
 
 
 if __name__ == "__main__":

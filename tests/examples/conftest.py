@@ -6,13 +6,16 @@ import pytest
 
 import opweld
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+
+@pytest.fixture(scope="session")
+def example_folder():
+    return Path(__file__).resolve().parents[2] / "examples"
 
 
 @pytest.fixture(scope="session")
-def example():
+def example(example_folder):
     """Builds a folder of examples/ by its name, as a user would."""
-    return functools.cache(lambda name: opweld.load(EXAMPLES / name))
+    return functools.cache(lambda name: opweld.load(example_folder / name))
 
 
 @pytest.fixture

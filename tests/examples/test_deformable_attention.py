@@ -1,3 +1,5 @@
+import runpy
+
 import numpy as np
 import pytest
 
@@ -73,3 +75,14 @@ def test_a_wild_location_adds_nothing(attention, run_on, wild):
     locations[..., 0, 0] = locations[..., 1, 1] = wild
     actual = run_on(attention, value, shapes, starts, locations, weights)
     np.testing.assert_allclose(actual, expected, atol=2e-6)
+
+
+def test_runs_inside_deformable_detr_in_onnx_runtime(example_folder):
+    pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnxscript")
+    script = runpy.run_path(example_folder / "deformable_attention" / "detr.py")
+    exported, actual, expected = script["compare"]()
+    types = [node.op_type for node in exported.graph.node]
+    assert (types.count("DeformableAttention"), types.count("GridSample")) == (3, 0)
+    for ours, theirs in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5)
