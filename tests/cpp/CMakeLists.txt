@@ -1,3 +1,10 @@
+find_package(benchmark CONFIG QUIET)
+if(benchmark_FOUND)
+  add_executable(phases EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/bench/phases.cpp")
+  target_link_libraries(phases PRIVATE opweld::core benchmark::benchmark)
+  set_target_properties(phases PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+endif()
+
 find_package(GTest CONFIG QUIET)
 if(NOT GTest_FOUND)
   include("${PROJECT_SOURCE_DIR}/cmake/download.cmake")
