@@ -1,17 +1,10 @@
 import numpy as np
-import paddle
-from function_cases import BF16, as_tuple
+
+from opweld.check.engines import paddle as engine
+
+to_numpy = engine.from_paddle
 
 
 def to_paddle(inputs):
-    """Paddle exchanges bfloat16 with NumPy as uint16."""
-    return [
-        paddle.to_tensor(x.view(np.uint16) if x.dtype == BF16 else x, place="cpu")
-        if isinstance(x, np.ndarray | np.generic)
-        else x
-        for x in inputs
-    ]
-
-
-def to_numpy(outputs):
-    return [y.numpy().view(BF16) if y.dtype == paddle.bfloat16 else y.numpy() for y in as_tuple(outputs)]
+    """Converts the arrays, and leaves whatever else is there."""
+    return [engine.to_paddle(x) if isinstance(x, np.ndarray | np.generic) else x for x in inputs]

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from opweld._native._core import Error, Instance
+from opweld._native._core import Instance
 from opweld.schema import Schema
 from opweld.tape import Arithmetic, Tape
 
@@ -48,8 +48,4 @@ class _Symbolic(Arithmetic):
 def output_shapes(
     schema: Schema, instance: Instance, shapes: Sequence[Sequence[Any] | None]
 ) -> list[tuple[Any, ...]]:
-    outputs = Tape.trace(instance, shapes).evaluate(schema.name, shapes, _Symbolic())
-    for output, shape in zip(schema.outputs, outputs, strict=True):
-        if any(_surely_positive(-extent) for extent in shape):
-            raise Error(f"{schema.name}: output '{output.name}' would have the shape {list(shape)}")
-    return outputs
+    return Tape.trace(instance, shapes).evaluate(schema.name, shapes, _Symbolic())
