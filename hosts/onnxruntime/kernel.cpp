@@ -87,6 +87,7 @@ class Kernel::Run {
                                                     static_cast<size_t>(source));
       tensors[i] = value != nullptr ? engine_.view(value, kernel_.device_, shapes[i]) : kAbsent;
       addresses[i] = tensors[i].data;
+      if (value != nullptr && on_gpu()) expect_on_gpu(i, value);
       is_same = is_same && has_shape(tensors[i], planned_.shapes[i]);
     }
     if (is_same) return;
@@ -97,6 +98,14 @@ class Kernel::Run {
       std::copy_n(tensors[i].shape, std::max(tensors[i].rank, 0), planned_.shapes[i].dims);
     }
     planned_.is_valid = true;
+  }
+
+  // A provider that fails to copy an input would otherwise cost the process its CUDA context.
+  void expect_on_gpu(int input, const OrtValue* value) const {
+    const auto* memory = engine_.get<const OrtMemoryInfo*>(engine_.GetTensorMemoryInfo, value);
+    if (engine_.device_of(memory).type == OPWELD_CUDA) return;
+    refuse(op_, std::string("input '") + op_.inputs[input]->name +
+                    "' must be on the GPU like its node, got the CPU's memory");
   }
 
   // Null if the node leaves it out.

@@ -1,5 +1,5 @@
 // A plugin execution provider that goes by the CUDA provider's name, so that a CPU-only ONNX
-// Runtime runs the adapter's CUDA path. It has no kernels: only memory, copies and one stream.
+// Runtime runs the adapter's CUDA path. It has only memory, copies and one stream.
 #include <cuda_runtime.h>
 #include <onnxruntime_c_api.h>
 
@@ -8,6 +8,8 @@
 #include <vector>
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
+#define TRY(call) \
+  if (OrtStatus* failure = (call)) return failure
 
 namespace {
 
@@ -27,6 +29,23 @@ OrtStatus* status_of(cudaError_t error) {
 }
 
 OrtStatus* wait() { return is_capturing ? nullptr : status_of(cudaStreamSynchronize(stream)); }
+
+template <class T>
+OrtStatus* give(T** out, T* value) {
+  *out = value;
+  return nullptr;
+}
+
+OrtStatus* copy(const OrtValue* from, OrtValue* to) {
+  const void* source = nullptr;
+  void* target = nullptr;
+  size_t bytes = 0;
+  TRY(api->GetTensorData(from, &source));
+  TRY(api->GetTensorMutableData(to, &target));
+  TRY(api->GetTensorSizeInBytes(from, &bytes));
+  if (bytes == 0) return nullptr;
+  return status_of(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream));
+}
 
 // Like the real provider's arena, it keeps what is freed, so a warm run can be captured.
 struct Arena : OrtAllocator {
@@ -57,6 +76,8 @@ struct Arena : OrtAllocator {
 OrtDataTransferImpl transfer;
 OrtSyncNotificationImpl notification;
 OrtSyncStreamImpl sync_stream;
+OrtKernelImpl copy_kernel;
+OrtKernelRegistry* kernels;
 OrtEp provider;
 OrtEpFactory factory;
 
@@ -75,18 +96,7 @@ void describe_memory() {
   };
   transfer.CopyTensors = [](OrtDataTransferImpl*, const OrtValue** from, OrtValue** to,
                             OrtSyncStream**, size_t count) noexcept {
-    for (size_t i = 0; i < count; ++i) {
-      const void* source = nullptr;
-      void* target = nullptr;
-      size_t bytes = 0;
-      OrtStatus* status = api->GetTensorData(from[i], &source);
-      if (status == nullptr) status = api->GetTensorMutableData(to[i], &target);
-      if (status == nullptr) status = api->GetTensorSizeInBytes(from[i], &bytes);
-      if (status == nullptr && bytes > 0) {
-        status = status_of(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream));
-      }
-      if (status != nullptr) return status;
-    }
+    for (size_t i = 0; i < count; ++i) TRY(copy(from[i], to[i]));
     return wait();
   };
 }
@@ -112,17 +122,49 @@ void describe_stream() {
   sync_stream.OnSessionRunEnd = nothing;
 }
 
+OrtStatus* run_copy(OrtKernelImpl*, OrtKernelContext* context) noexcept {
+  const OrtValue* from = nullptr;
+  OrtValue* to = nullptr;
+  ONNXTensorElementDataType type{};
+  const int64_t* dims = nullptr;
+  size_t rank = 0;
+  TRY(api->KernelContext_GetInput(context, 0, &from));
+  TRY(api->GetTensorElementTypeAndShapeDataReference(from, &type, &dims, &rank));
+  TRY(api->KernelContext_GetOutput(context, 0, dims, rank, &to));
+  TRY(copy(from, to));
+  return wait();
+}
+
+// The nodes that ONNX Runtime puts between the CPU's nodes and the GPU's.
+OrtStatus* add_copy_kernel(const char* op_type, OrtMemType from, OrtMemType to) {
+  copy_kernel.ort_version_supported = kVersion;
+  copy_kernel.Compute = run_copy;
+  copy_kernel.Release = [](OrtKernelImpl*) noexcept {};
+  OrtKernelDefBuilder* builder = nullptr;
+  OrtKernelDef* definition = nullptr;
+  TRY(ep_api->CreateKernelDefBuilder(&builder));
+  TRY(ep_api->KernelDefBuilder_SetOperatorType(builder, op_type));
+  TRY(ep_api->KernelDefBuilder_SetSinceVersion(builder, 1, 1));
+  TRY(ep_api->KernelDefBuilder_SetExecutionProvider(builder, kName));
+  TRY(ep_api->KernelDefBuilder_SetInputMemType(builder, 0, from));
+  TRY(ep_api->KernelDefBuilder_SetOutputMemType(builder, 0, to));
+  TRY(ep_api->KernelDefBuilder_Build(builder, &definition));
+  const auto create = [](void*, const OrtKernelInfo*, OrtKernelImpl** out) {
+    return give(out, &copy_kernel);
+  };
+  return ep_api->KernelRegistry_AddKernel(kernels, definition, create, nullptr);
+}
+
 // As the real provider does, it takes each node for which a kernel is registered in its name.
 OrtStatus* claim_nodes(OrtEp*, const OrtGraph* model, OrtEpGraphSupportInfo* support) noexcept {
   size_t count = 0;
-  if (OrtStatus* status = api->Graph_GetNumNodes(model, &count)) return status;
+  TRY(api->Graph_GetNumNodes(model, &count));
   std::vector<const OrtNode*> nodes(count);
-  if (OrtStatus* status = api->Graph_GetNodes(model, nodes.data(), count)) return status;
+  TRY(api->Graph_GetNodes(model, nodes.data(), count));
   for (const OrtNode* node : nodes) {
     const OrtKernelDef* kernel = nullptr;
-    OrtStatus* status = ep_api->EpGraphSupportInfo_LookUpKernel(support, node, &kernel);
-    if (kernel != nullptr) status = ep_api->EpGraphSupportInfo_AddSingleNode(support, node);
-    if (status != nullptr) return status;
+    TRY(ep_api->EpGraphSupportInfo_LookUpKernel(support, node, &kernel));
+    if (kernel != nullptr) TRY(ep_api->EpGraphSupportInfo_AddSingleNode(support, node));
   }
   return nullptr;
 }
@@ -133,18 +175,10 @@ OrtStatus* list_devices(OrtEpFactory*, const OrtHardwareDevice* const* devices, 
   *found = 0;
   for (size_t i = 0; i < count; ++i) {
     if (api->HardwareDevice_Type(devices[i]) != OrtHardwareDeviceType_CPU) continue;
-    if (OrtStatus* status = ep_api->CreateEpDevice(&factory, devices[i], nullptr, nullptr, out)) {
-      return status;
-    }
+    TRY(ep_api->CreateEpDevice(&factory, devices[i], nullptr, nullptr, out));
     *found = 1;
     return ep_api->EpDevice_AddAllocatorInfo(*out, gpu_memory);
   }
-  return nullptr;
-}
-
-template <class T>
-OrtStatus* give(T** out, T* value) {
-  *out = value;
   return nullptr;
 }
 
@@ -152,6 +186,9 @@ void describe_factory() {
   provider.ort_version_supported = kVersion;
   provider.GetName = [](const OrtEp*) noexcept { return kName; };
   provider.GetCapability = claim_nodes;
+  provider.GetKernelRegistry = [](OrtEp*, const OrtKernelRegistry** out) noexcept {
+    return give<const OrtKernelRegistry>(out, kernels);
+  };
 
   factory.ort_version_supported = kVersion;
   factory.GetName = [](const OrtEpFactory*) noexcept { return kName; };
@@ -188,9 +225,10 @@ EXPORT OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base, const O
   describe_factory();
   *factories = &factory;
   *count = 1;
-  if (OrtStatus* status = status_of(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking))) {
-    return status;
-  }
+  TRY(ep_api->CreateKernelRegistry(&kernels));
+  TRY(add_copy_kernel("MemcpyFromHost", OrtMemTypeCPUInput, OrtMemTypeDefault));
+  TRY(add_copy_kernel("MemcpyToHost", OrtMemTypeDefault, OrtMemTypeCPUOutput));
+  TRY(status_of(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)));
   return api->CreateMemoryInfo_V2("Cuda", OrtMemoryInfoDeviceType_GPU, kNvidia, 0,
                                   OrtDeviceMemoryType_DEFAULT, 0, OrtDeviceAllocator, &gpu_memory);
 }
