@@ -83,9 +83,8 @@ def parse(text: str, schema: Schema) -> Iterator[Outline]:
     while True:
         item = _ITEM.match(text, at)
         if item is None:
-            raise Error(
-                f"{schema.name}: a case is like 'n=7 ...=[2,3] x:float16', got {text[at:].strip()!r}"
-            )
+            rest = text[at:].strip()
+            raise Error(f"{schema.name}: a case is like 'n=7 ...=[2,3] x:float16', got {rest!r}")
         at = item.end()
         if item["end"] is None:
             _assign(outline, item["name"], item["sign"], item["value"], schema)

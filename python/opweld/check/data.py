@@ -7,6 +7,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.random import Generator, default_rng  # here, so that no forked worker has to load it
 
 import opweld
 from opweld.check.case import Case
@@ -52,7 +53,7 @@ def draw_inputs(operator: opweld.Operator, case: Case, salt: int = 0) -> list[Ar
     inputs = [
         None
         if kind is None or shape is None
-        else _draw(np.random.default_rng([case.seed, salt, i]), info, kind, shape)
+        else _draw(default_rng([case.seed, salt, i]), info, kind, shape)
         for i, (info, kind, shape) in enumerate(tensors)
     ]
     return repaired(operator, case, inputs)
@@ -69,7 +70,7 @@ def repaired(operator: opweld.Operator, case: Case, inputs: Inputs) -> list[Arra
     return copies
 
 
-def _draw(random: np.random.Generator, info: TensorInfo, kind: str, shape: Shape) -> Array:
+def _draw(random: Generator, info: TensorInfo, kind: str, shape: Shape) -> Array:
     low, high = info.low, info.high
     values: Any
     if kind == "bool":

@@ -24,7 +24,7 @@ _ROUND = (32, 64, 128)
 _ROUND_LEADING = (2, 4, 8)
 _ODD = (3, 5, 7, 17, 33, 65, 127)
 _LONG = (4099, 4096, 1031, 1024, 259, 256)
-_PAST_GRID_LIMIT = 66001  # CUDA's grids stop at 65,535 in y and z
+GRID_LIMIT = 65535  # of a CUDA grid, in y and z
 _SMALL = (1, 2, 3, 4, 5, 6, 8, 9, 12, 16)
 _ANY = (*_SMALL, *_ODD, 24, 32, 48, 64, 96, 100, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
 
@@ -66,7 +66,7 @@ class Drawer:
         for index in range(len(self.schema.variants)):
             for easy in self.easy(index, given):
                 found += [easy, *self._harder(easy.case)]
-        found += given
+        found += [*given, self._past_grid_limit(found[0].case) if found and found[0] else None]
         for i in range(draws):
             variant = self.schema.variants[i % len(self.schema.variants)]
             found.append(self._search(Outline(), variant, "random", easy_attempts=0))
@@ -203,12 +203,17 @@ class Drawer:
 
     def _longest(self, easy: Case, slot: Slot) -> Drawn | None:
         few_rows = {other: min(n, 2) for other, n in easy.extents().items() if other[1] is not None}
-        lengths: Sequence[int] = _LONG
-        if self.schema.independent and slot == ("...", 0):
-            few_rows, lengths = dict.fromkeys(easy.extents(), 1), (_PAST_GRID_LIMIT, *_LONG)
-        cases = (easy.resized({**few_rows, slot: length}) for length in lengths)
+        cases = (easy.resized({**few_rows, slot: length}) for length in _LONG)
         drawn = (self.assess(case, "long") for case in cases if _work(case) <= _MOST_WORK)
         return next(filter(None, drawn), None)
+
+    def _past_grid_limit(self, easy: Case) -> Drawn | None:
+        """Only independent rows are sure to be cheap in such numbers."""
+        has_gpu = any(self.schema.kernels[k].device == "cuda" for k in self.kernels)
+        if not (has_gpu and self.schema.independent):
+            return None
+        narrow = easy.resized(dict.fromkeys(easy.extents(), 1))
+        return self.assess(narrow.resized({("...", 0): GRID_LIMIT + 2}), "long")
 
     def _with_constants(self, case: Case) -> Case:
         tensors = zip(self.schema.inputs, case.types, strict=True)

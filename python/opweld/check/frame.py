@@ -61,7 +61,7 @@ class Frame:
             self._reserve(info.name, np.dtype(kind), shape)
             for info, kind, shape in zip(schema.outputs, types, self.plan.shapes, strict=True)
         ]
-        # One byte past a boundary, aligning the workspace uses up the slack that would hide a fault.
+        # From one byte past a boundary, aligning uses up the slack that would hide an overrun.
         self._shifts = {"": 1}
         self._workspace = self._reserve("", np.dtype("uint8"), (self.plan.workspace_bytes,))
 

@@ -70,12 +70,14 @@ def _judge_values(sample: Sample, index: int, got: Array, trusts_plain: bool) ->
     wrong = outside(got, expected, allowed)
     have, want = got.astype(np.float64), expected.astype(np.float64)
     wrong &= ~tolerance.order_decides(sample, index, have)
+    is_extreme = got.dtype != np.float64 and tolerance.may_overflow(sample)
+    if is_extreme:
+        wrong &= np.isfinite(have) | ~np.isfinite(want)
     if wrong.any() and (plain := sample.plain[index]).shape == got.shape:
         if trusts_plain:
             wrong &= outside(got, plain, allowed)
-        if tolerance.may_overflow(sample) and got.dtype != np.float64:
-            overflowed = ~np.isfinite(have) | outside(plain, expected, allowed)
-            wrong &= ~(np.isfinite(want) & overflowed)
+        if is_extreme:
+            wrong &= ~outside(plain, expected, allowed)
     if not wrong.any():
         return
 

@@ -48,7 +48,7 @@ class Process:
         self._connection: Connection | None = None
         self._engine = ""
         self.is_fresh = True  # no trial has run in this worker
-        self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - `close` does
+        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - `close` does
         self._control, theirs = socket.socketpair()
         # Three threads divide a loop unevenly, even on one core. BLAS's would not survive a fork.
         environment = {"OPWELD_NUM_THREADS": "3", **os.environ, "OPENBLAS_NUM_THREADS": "1"}
@@ -69,7 +69,8 @@ class Process:
             self.restart()
         connection = self._connection or self._start(engine)
         self.is_fresh &= request[0] != "attempt"
-        self._output.truncate(0)
+        self._output.seek(0)  # the worker shares this position
+        self._output.truncate()
         stage, seconds = Stage(), float(_SECONDS_TO_START)
         try:
             connection.send(request)

@@ -14,7 +14,7 @@ from opweld.check import schedule
 from opweld.check.case import Case
 from opweld.check.draw import Drawn
 from opweld.check.engines import ANY_KERNEL, NATIVE
-from opweld.check.options import Options, wanted
+from opweld.check.options import wanted
 from opweld.check.outcome import Skipped, Unfit
 from opweld.check.process import Process
 from opweld.check.report import Report
@@ -41,7 +41,7 @@ class Runner:
         jobs = self.options.jobs or min(len(os.sched_getaffinity(0)), _MOST_JOBS)
         pool = ThreadPoolExecutor(jobs)
         try:
-            # An engine waits for the native run of each operator, which is ahead of it in the queue.
+            # An engine waits for each operator's native run, which is ahead of it in the queue.
             native = {name: pool.submit(self._native, name) for name in self.report.schemas}
             others = [
                 pool.submit(self._engine, e, native) for e in self.report.engines if e != NATIVE

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from opweld.check.draw import Drawn
+from opweld.check.draw import GRID_LIMIT, Drawn
 from opweld.check.engines import ANY_KERNEL, NATIVE
 from opweld.check.options import Options, wanted
 from opweld.check.trial import PROBES, SHAPE_PROBES, Abilities, Target, Trial
@@ -67,6 +67,8 @@ def _for_shapes(probe: str, schema: Schema, target: Target, fitting: list[Drawn]
 
 
 def _for_special(probe: str, schema: Schema, target: Target, fitting: list[Drawn]) -> list[Drawn]:
+    fitting = [d for d in fitting if _rows(d) <= GRID_LIMIT or d.probe == "cases"]
+    is_reference = target.kernel == len(schema.kernels) - 1
     easy = [d for d in fitting if d.probe == "values"]
     if target.kernel != ANY_KERNEL:
         easy = _one_per_variant(easy)
@@ -84,8 +86,8 @@ def _for_special(probe: str, schema: Schema, target: Target, fitting: list[Drawn
     if probe in ("resize", "clone", "stream"):
         chosen = easy + bound
     elif probe in ("threads", "repeat"):
-        chosen = easy + longest[-1:]
-    elif probe == "independence" and target.kernel != len(schema.kernels) - 1:
+        chosen = easy if is_reference else easy + longest[-1:]
+    elif probe == "independence" and not is_reference:
         batches = [d for d in fitting if d.probe in ("long", "cases")]
         chosen = easy + odd + [d for d in batches if _rows(d) > 1]
     else:

@@ -26,7 +26,7 @@ _HUGE = 1e30  # stands in for infinity; also a float
 
 
 def allowed(sample: Sample, index: int, terms: Array | float | None = None) -> Array:
-    """For each element of a result. Without `terms`, they are taken to be as large as the results."""
+    """For each element of a result. By default the terms are as large as typical results."""
     info, kind = sample.oracle.operator.schema.results[index], sample.variant.outputs[index]
     expected = sample.expected[index]
     size = finite_size(expected)
@@ -67,16 +67,17 @@ def measure_terms(sample: Sample, index: int) -> Array:
 
 
 def order_decides(sample: Sample, index: int, got: Array) -> Array:
-    """Where infinity and NaN are both right: inf * (a - b) is one, and inf * a - inf * b the other."""
+    """Where infinity and NaN are both right, as in inf * (a - b) against inf * a - inf * b."""
     expected = sample.expected[index].astype(np.float64)
     excused = np.zeros(expected.shape, bool)
     floats = [x for x in sample.inputs if x is not None and is_float(x.dtype)]
     if not any(np.isinf(x).any() for x in floats):
         return excused
-    # An infinity whose sign depends on the finite inputs' magnitudes has terms of both signs.
+    # An infinity that depends on the finite inputs' magnitudes has terms of both signs, or a
+    # factor that may round to 0.
     if (doubtful := np.isinf(expected) & np.isnan(got)).any():
-        for result in _scaled(sample, index, lambda normal: 16.0**normal, runs=32):
-            excused |= doubtful & (result == -expected)
+        for result in _scaled(sample, index, lambda normal: 2 ** (10 * normal), runs=32):
+            excused |= doubtful & (result != expected)
     # A NaN may be an infinity if that is the limit as the input grows.
     if (doubtful := np.isnan(expected) & np.isinf(got)).any():
         finite = [

@@ -13,7 +13,6 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 import opweld
-from opweld import _driver
 from opweld.check import against, probes
 from opweld.check.case import Case
 from opweld.check.draw import Drawer, Drawn
@@ -94,8 +93,8 @@ class Worker:
         except Fault as fault:
             return Finding(fault.cause, str(fault), self._stage)
         except Exception as error:
-            is_ours = isinstance(error, opweld.Error | _driver.DriverError)
-            text = str(error) if is_ours else f"{type(error).__name__}: {error}"
+            is_plain = isinstance(error, opweld.Error | RuntimeError)
+            text = str(error) if is_plain else f"{type(error).__name__}: {error}"
             # On a GPU, a bad address comes back as an error, and ends the context.
             fatal = re.search(r"CUDA: (an illegal|misaligned|unspecified launch|device-side)", text)
             return Finding("crash" if fatal else "error", text.strip(), self._stage)

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from opweld import _driver
+from opweld.check.case import Case
 from opweld.check.engines import Array
 from opweld.check.engines.native import NativeFunction
 from opweld.check.outcome import Unfit
@@ -20,7 +21,7 @@ _CALLS_PER_THREAD = 4
 
 
 def resize(rig: Rig) -> None:
-    samples = _neighbours(rig)
+    samples = [rig.sample.oracle.sample(case) for case in _neighbours(rig)]
     if not samples:
         raise Unfit("it takes no other shape")
     previous = rig.sample
@@ -56,7 +57,7 @@ def load(rig: Rig, saved: bytes) -> None:
 
 
 def threads(rig: Rig) -> None:
-    samples = [rig.sample, *_neighbours(rig)[-2:]]
+    samples = [rig.sample, *map(rig.sample.oracle.sample, _neighbours(rig)[-2:])]
     samples += [rig.sample.redrawn(salt) for salt in range(1, 1 + _THREADS - len(samples))]
     for sample in samples:
         rig.verify(sample)
@@ -84,7 +85,9 @@ def _calls(
         barrier.wait()
         for frame in frames:
             frame.launch(handle)
-        return [frame.finish(handle) for frame in frames]
+        if stream:
+            _driver.synchronize()  # work on the wrong stream is another probe's to find
+        return [frame.finish() for frame in frames]
 
     if not isinstance(function, NativeFunction):
         return in_engine
@@ -93,7 +96,5 @@ def _calls(
     return functools.partial(natively, _driver.Stream() if function.node.device == "cuda" else None)
 
 
-def _neighbours(rig: Rig) -> list[Sample]:
-    """The largest two and the smallest two."""
-    cases = rig.drawer.neighbours(rig.sample.case, rig.trial.target.kernel)
-    return [rig.sample.oracle.sample(case) for case in dict.fromkeys(cases[:2] + cases[-2:])]
+def _neighbours(rig: Rig) -> list[Case]:
+    return rig.drawer.neighbours(rig.sample.case, rig.trial.target.kernel)
