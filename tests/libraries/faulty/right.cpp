@@ -22,22 +22,22 @@ struct RightCancels {
 OPWELD_OP(RightCancels, "faulty", float);
 
 // One formula for each trap, on two inputs of one shape.
-#define RIGHT_FORMULA(Name, formula, ...)                       \
-  template <class T>                                            \
-  struct Name {                                                 \
-    opweld::In<T> first{"a", "[...]", {__VA_ARGS__}};           \
-    opweld::In<T> second{"b", "[...]"};                         \
-    opweld::Out<T> y{"y", "[...]"};                             \
-    void reference() const {                                    \
-      for (int64_t i = 0; i < y.size(); ++i) {                  \
-        const opweld::Acc<T> a = first[i];                      \
-        const opweld::Acc<T> b = second[i];                     \
-        y[i] = formula;                                         \
-      }                                                         \
-    }                                                           \
+#define RIGHT_FORMULA(Name, formula, ...)             \
+  template <class T>                                  \
+  struct Name {                                       \
+    opweld::In<T> first{"a", "[...]", {__VA_ARGS__}}; \
+    opweld::In<T> second{"b", "[...]"};               \
+    opweld::Out<T> y{"y", "[...]"};                   \
+    void reference() const {                          \
+      for (int64_t i = 0; i < y.size(); ++i) {        \
+        const opweld::Acc<T> a = first[i];            \
+        const opweld::Acc<T> b = second[i];           \
+        y[i] = formula;                               \
+      }                                               \
+    }                                                 \
   }
 
-RIGHT_FORMULA(RightGelu, b * a / 2 * (1 + std::erf(a * 2)));
+RIGHT_FORMULA(RightGelu, b* a / 2 * (1 + std::erf(a * 2)));
 OPWELD_OP(RightGelu, "faulty", float, opweld::bf16);
 
 RIGHT_FORMULA(RightDivides, a / b);
@@ -48,7 +48,7 @@ RIGHT_FORMULA(RightOverflows, b + a * a / a, .low = 1e30, .high = 1e38);
 OPWELD_OP(RightOverflows, "faulty", float);
 
 // With b infinite, the reference gives infinity and the kernel may give NaN.
-RIGHT_FORMULA(RightDistributes, b * (a - 1));
+RIGHT_FORMULA(RightDistributes, b*(a - 1));
 OPWELD_OP(RightDistributes, "faulty", float);
 void distributed(const RightDistributes<float>& op, opweld::Cpu /*cpu*/) {
   for (int64_t i = 0; i < op.y.size(); ++i) op.y[i] = op.second[i] * op.first[i] - op.second[i];

@@ -73,5 +73,7 @@ struct NeedsWarmProcess : Shift {
   }
 };
 OPWELD_OP(NeedsWarmProcess, "faulty");
-void needs_warm_process(const NeedsWarmProcess& op, opweld::Cpu /*cpu*/) { op.add(op.by[0] * table); }
+void needs_warm_process(const NeedsWarmProcess& op, opweld::Cpu /*cpu*/) {
+  op.add(op.by[0] * table);
+}
 OPWELD_KERNEL(NeedsWarmProcess, opweld::Cpu, needs_warm_process);

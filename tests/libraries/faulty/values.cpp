@@ -9,7 +9,9 @@
 #include "faulty.hpp"
 
 FAULTY(RunsAcrossRows, Scan);
-void runs_across_rows(const RunsAcrossRows& op, opweld::Cpu /*cpu*/) { op.row(0, op.y.size(), op.scale); }
+void runs_across_rows(const RunsAcrossRows& op, opweld::Cpu /*cpu*/) {
+  op.row(0, op.y.size(), op.scale);
+}
 OPWELD_KERNEL(RunsAcrossRows, opweld::Cpu, runs_across_rows);
 
 FAULTY(IgnoresAttribute, Scan);
