@@ -12,6 +12,7 @@
 #include "arrays.hpp"
 #include "call.hpp"
 #include "describe.hpp"
+#include "on_error.hpp"
 
 namespace opweld::python {
 namespace {
@@ -280,6 +281,7 @@ NB_MODULE(_core, module) {
   error.attr("__module__") = "opweld";
   error.attr("__doc__") = "A refusal: what was expected, and what came.";
   module.def("thread_count", [] { return opweld::shared_threads().count; });
+  module.def("on_error", on_error);
   add_cuda(module);
   add_plan(module);
   add_instance(module);

@@ -10,6 +10,10 @@ _Layout = tuple[str, Sequence[int], Sequence[int] | None]
 class Error(ValueError): ...
 
 def thread_count() -> int: ...
+def on_error(
+    function: Callable[..., Any], handler: Callable[[BaseException, dict[str, Any]], None], /
+) -> Callable[..., Any]:
+    """Wrap `function`. The handler gets a failed call's error and keywords, and may raise."""
 
 class Cuda:
     """The CUDA runtime inside a library. Memory and streams are addresses."""
