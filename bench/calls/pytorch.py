@@ -17,9 +17,26 @@ def twice(x: torch.Tensor) -> torch.Tensor:
 
 @torch.library.custom_op("in_python::hc_pre", mutates_args=())
 def hc_pre(
-    x: torch.Tensor, hc_fn: torch.Tensor, hc_scale: torch.Tensor, hc_base: torch.Tensor
+    x: torch.Tensor,
+    hc_fn: torch.Tensor,
+    hc_scale: torch.Tensor,
+    hc_base: torch.Tensor,
+    *,
+    hc_mult: int = 4,
+    hc_sinkhorn_iters: int = 20,
+    hc_eps: float = 1e-6,
+    norm_eps: float = 1e-6,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    return opweld.ops.hc_pre(x, hc_fn, hc_scale, hc_base)
+    return opweld.ops.hc_pre(
+        x,
+        hc_fn,
+        hc_scale,
+        hc_base,
+        hc_mult=hc_mult,
+        hc_sinkhorn_iters=hc_sinkhorn_iters,
+        hc_eps=hc_eps,
+        norm_eps=norm_eps,
+    )
 
 
 def calls_of(functions, *inputs):

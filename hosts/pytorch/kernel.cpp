@@ -8,6 +8,9 @@
 namespace opweld::pytorch {
 namespace {
 
+// Up to this size a CPU workspace is on the stack, since a tensor would cost more than the work.
+constexpr size_t kSmallWorkspaceBytes = 16384;
+
 // An optional argument is null, or a word on the heap.
 std::optional<Word> unbox(Word word) {
   const std::unique_ptr<Word> box(std::bit_cast<Word*>(word));
@@ -48,14 +51,56 @@ void run_on_torch_threads(void* /*pool*/, int64_t count, void (*task)(void*, int
   check(shim.torch_parallel_for(0, count, 1, run_range, &work), "run a parallel loop");
 }
 
+bool same_device(OpweldDevice a, OpweldDevice b) { return a.type == b.type && a.id == b.id; }
+
+// All that `reshape` reads of a call's inputs.
+class Layouts {
+ public:
+  void clear() { count_ = 0; }
+
+  void assign(std::span<const OpweldTensor> inputs) {
+    for (count_ = 0; count_ < inputs.size(); ++count_) {
+      const OpweldTensor& input = inputs[count_];
+      Layout& layout = layouts_[count_];
+      layout = {input.rank, input.type, input.device, {}, {}};
+      std::copy_n(input.shape, std::max(input.rank, 0), layout.shape);
+      std::copy_n(input.strides, std::max(input.rank, 0), layout.strides);
+    }
+  }
+
+  bool describe(std::span<const OpweldTensor> inputs) const {
+    return std::ranges::equal(std::span(layouts_, count_), inputs, [](auto& own, auto& input) {
+      if (own.rank != input.rank || own.type != input.type) return false;
+      bool same = same_device(own.device, input.device);
+      for (int axis = 0; axis < own.rank; ++axis) {
+        same &= own.shape[axis] == input.shape[axis] && own.strides[axis] == input.strides[axis];
+      }
+      return same;
+    });
+  }
+
+ private:
+  struct Layout {
+    int32_t rank;
+    OpweldType type;
+    OpweldDevice device;
+    int64_t shape[OPWELD_MAX_RANK], strides[OPWELD_MAX_RANK];
+  };
+
+  Layout layouts_[OPWELD_MAX_TENSORS];
+  size_t count_ = 0;
+};
+
 }  // namespace
 
-// What a thread last called this operator with. A repeated call then needs no lock or allocation.
+// What a thread last called this operator with. Repeating it needs no lock, allocation or reshape.
 struct Kernel::Recent {
-  std::vector<Word> given;  // of the call in progress
+  std::vector<Word> given;  // the attributes of the call in progress
   std::vector<Word> words;
   OpweldDevice device{};
   std::optional<Instance> instance;
+  Layouts planned;
+  OpweldPlan plan;
 };
 
 Kernel::Kernel(Library library, const OpweldOp& op, size_t slot)
@@ -108,9 +153,10 @@ std::vector<Value> Kernel::decode(const std::vector<Word>& words) const {
 }
 
 void Kernel::call(Word* stack) try {
-  thread_local std::vector<Recent> all_recent;
+  thread_local std::vector<std::unique_ptr<Recent>> all_recent;
   if (all_recent.size() <= slot_) all_recent.resize(slot_ + 1);
-  Recent& recent = all_recent[slot_];
+  if (!all_recent[slot_]) all_recent[slot_] = std::make_unique<Recent>();
+  Recent& recent = *all_recent[slot_];
 
   Tensors owned(codes_);
   for (int i = 0; i < op_.input_count; ++i) {
@@ -125,21 +171,25 @@ void Kernel::call(Word* stack) try {
     inputs[i] = owned.describe(i);
     if (inputs[i].rank != OPWELD_ABSENT) device = inputs[i].device;
   }
-  if (!recent.instance || recent.given != recent.words || recent.device.type != device.type ||
-      recent.device.id != device.id) {
+  if (!recent.instance || recent.given != recent.words || !same_device(recent.device, device)) {
+    recent.planned.clear();
     recent.instance = cache_.get(decode(recent.given), device);
     recent.words.swap(recent.given);
     recent.device = device;
   }
-  run(*recent.instance, inputs, stack);
+  const std::span<const OpweldTensor> given(inputs, static_cast<size_t>(op_.input_count));
+  if (!recent.planned.describe(given)) {
+    recent.planned.clear();  // a refusal leaves the plan half written
+    recent.instance->reshape(inputs, recent.plan);
+    recent.planned.assign(given);
+  }
+  run(*recent.instance, recent.plan, inputs, stack);
 } catch (const Error& error) {
   throw Refusal(error.what());
 }
 
-void Kernel::run(const Instance& instance, const OpweldTensor* inputs, Word* results) const {
-  OpweldPlan plan;
-  instance.reshape(inputs, plan);
-
+void Kernel::run(const Instance& instance, const OpweldPlan& plan, const OpweldTensor* inputs,
+                 Word* results) const {
   const void* from[OPWELD_MAX_TENSORS];
   for (int i = 0; i < op_.input_count; ++i) from[i] = inputs[i].data;
   Tensors made(codes_);
@@ -148,7 +198,10 @@ void Kernel::run(const Instance& instance, const OpweldTensor* inputs, Word* res
     to[i] = made.allocate(op_, instance.output_type(plan, i), plan.outputs[i], plan.device);
   }
   OpweldContext context{sizeof context, nullptr, plan.workspace_bytes, nullptr, {}};
-  if (plan.workspace_bytes > 0) {
+  std::byte small_workspace[kSmallWorkspaceBytes];
+  if (plan.device.type == OPWELD_CPU && plan.workspace_bytes <= sizeof small_workspace) {
+    context.workspace = small_workspace;
+  } else if (plan.workspace_bytes > 0) {
     // PyTorch reuses freed memory only in stream order, so this may go before the kernel has run.
     context.workspace = made.allocate(
         op_, type_of<uint8_t>(), {1, {static_cast<int64_t>(plan.workspace_bytes)}}, plan.device);

@@ -21,7 +21,8 @@ class Kernel {
 
   void take_attributes(const Word* stack, std::vector<Word>& words) const;
   std::vector<Value> decode(const std::vector<Word>& words) const;
-  void run(const Instance& instance, const OpweldTensor* inputs, Word* results) const;
+  void run(const Instance& instance, const OpweldPlan& plan, const OpweldTensor* inputs,
+           Word* results) const;
 
   const OpweldOp& op_;
   size_t slot_;

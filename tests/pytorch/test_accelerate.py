@@ -250,3 +250,21 @@ def test_the_model_compiles():
     original, fast = pair()
     compiled = torch.compile(fast, backend="aot_eager")
     assert_close(compiled(tokens()).logits, original(tokens()).logits)
+
+
+def test_a_norm_of_another_type_stays_a_module():
+    original, fast = pair()
+    for model in (original, fast):
+        for layer in model.model.layers:
+            layer.input_layernorm.bfloat16()
+    logits, calls = logits_and_calls(fast)
+    assert_close(logits, original(tokens()).logits)
+    assert calls == {"hc_pre": 1, "hc_post_pre": 5, "hc_post": 1, "hc_head": 1}
+
+
+def test_autocast_is_no_further_from_float32_than_before():
+    original, fast = pair(num_experts_per_tok=4)
+    exact = original(tokens()).logits
+    with torch.autocast("cpu", torch.bfloat16):
+        before, after = ((model(tokens()).logits - exact).norm() for model in (original, fast))
+    assert after <= 1.25 * before

@@ -39,13 +39,22 @@ def test_every_operator_can_be_captured(ops):
 
 
 @pytest.mark.parametrize(("tokens", "width"), [(3, 24), (1, 4096), (700, 4096)])
-def test_hc_pre_can_be_captured_on_its_first_call(tokens, width):
+def test_hyper_connections_can_be_captured_on_their_first_call(tokens, width):
     x, *weights = hc_pre_inputs(tokens, width, device="cuda")
-    graph, outputs = capture(lambda: torch.ops.opweld.hc_pre(x, *weights))
+    norm, hc = torch.ones_like(x[0, 0]), torch.ops.opweld
+    head = weights[0][:4], weights[1][:1], weights[2][:4]
+
+    def layer():
+        y, *coefficients = hc.hc_pre_norm(x, *weights, norm)
+        streams, y, *coefficients = hc.hc_post_pre(y, x, *coefficients, *weights, norm)
+        streams = hc.hc_post(y, streams, *coefficients)
+        return hc.hc_pre(streams, *weights), hc.hc_head(streams, *head)
+
+    graph, outputs = capture(layer)
     for _ in range(2):
         x.normal_()
         graph.replay()
-        assert_same(outputs, torch.ops.opweld.hc_pre(x, *weights))
+        assert_same(outputs, layer())
 
 
 def test_inductors_cuda_graphs(ops):

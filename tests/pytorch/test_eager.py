@@ -40,6 +40,11 @@ def test_shapes(ops, device, shape):
     assert_same(ops.twice(x), x + x)
 
 
+def test_a_large_workspace(ops, device):
+    x = numbers(100, 100).to(device)
+    assert_same(ops.running_sum(x), SAMPLES["workspace"].expected(x))
+
+
 def test_views_that_pytorch_keeps_lazy(ops):
     x = numbers(4)
     assert_same(ops.twice(x.expand(3, 4)), (x + x).expand(3, 4))
@@ -71,6 +76,16 @@ def test_a_changed_weight_is_seen(ops, device):
     ops.project(x, w)
     w.data.add_(1)
     assert_same(ops.project(x, w, bias=None), x @ w)
+
+
+def test_each_change_between_calls_is_seen(ops):
+    x, w, bias = numbers(3, 3), numbers(3, 3), numbers(3)
+    for inputs in [(x, w), (x.T, w), (x, w), (x[:2], w), (x[0], w), (x.half(), w.half()), (x, w)]:
+        assert_same(ops.project(*inputs), inputs[0] @ inputs[1])
+    assert_same(ops.project(x, w, bias), x @ w + bias)
+    with pytest.raises(opweld.Error):
+        ops.project(numbers(5, 2), w, bias)
+    assert_same(ops.project(x, w, bias), x @ w + bias)
 
 
 def test_threads_with_different_attributes(ops):

@@ -50,7 +50,7 @@ def test_aot_inductor_without_python(ops, features, tmp_path):
     )
     package, host = tmp_path / "model.pt2", tmp_path / "host"
     torch._inductor.aoti_compile_and_package(program, package_path=str(package))
-    links = [ADAPTER, f"-L{TORCH}/lib", "-ltorch_cpu", "-lc10"]
+    links = [ADAPTER, f"-L{TORCH}/lib", "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"]
     links += [f"-Wl,-rpath,{folder}/lib" for folder in (TORCH, PREFIX)]
     source = ["-I", PREFIX / "include", HERE / "aot_host.cpp"]
     subprocess.run([*COMPILER, *source, *links, "-o", host], check=True)

@@ -26,11 +26,17 @@ def attributes_of(node):
     return {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
 
 
-@pytest.fixture(scope="module")
-def everything(ops, tmp_path_factory):
+@pytest.fixture(scope="module", params=["dynamo", "torchscript"])
+def everything(ops, tmp_path_factory, request):
     model = Everything(ops).eval()
     path = tmp_path_factory.mktemp("onnx") / "everything.onnx"
-    torch.onnx.export(model, (model.inputs(5),), path, dynamic_shapes=model.dynamic_shapes())
+    inputs = model.inputs(5)
+    if request.param == "dynamo":
+        settings = {"dynamic_shapes": model.dynamic_shapes()}
+    else:
+        axes = {f"input{i}": {0: f"size{i}"} for i in range(len(tree_leaves(inputs)))}
+        settings = {"dynamo": False, "input_names": list(axes), "dynamic_axes": axes}
+    torch.onnx.export(model, (inputs,), path, **settings)
     return model, path
 
 

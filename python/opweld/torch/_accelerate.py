@@ -37,7 +37,7 @@ def accelerate(model: Model) -> Model:
             "hyper-connections of transformers' DeepSeek-V4, with up to 8 streams",
             stacklevel=2,
         )
-    return model  # type: ignore[no-any-return]
+    return model
 
 
 def replaced(model: Any) -> dict[str, tuple[str, ...]]:

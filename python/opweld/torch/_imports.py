@@ -32,7 +32,7 @@ class _Watcher(importlib.abc.MetaPathFinder):
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if name not in _waiting:
             return None
-        others = (finder for finder in sys.meta_path if finder is not self)
+        others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         spec = next(filter(None, (other.find_spec(name, path, target) for other in others)), None)
         if spec is not None and spec.loader is not None:
             spec.loader = _Loader(spec.loader)

@@ -12,6 +12,7 @@ from opweld.torch._operator import TorchOperator
 
 # The exporter imports this when it collects its translations.
 MODULE = "torch.onnx._internal.exporter._torchlib.ops"
+LEGACY_MODULE = "torch.onnx"
 OPSET = 1
 
 _TYPES: dict[Kind, str] = {
@@ -33,7 +34,7 @@ def add_translation(op: TorchOperator) -> None:
 
 def node_attributes(op: TorchOperator, given: Mapping[str, Any]) -> list[tuple[str, str, Any]]:
     """Each name, ONNX type and value. Defaults are written, so that the file keeps its meaning."""
-    attributes = [
+    attributes: list[tuple[str, str, Any]] = [
         ("plugin_namespace", "STRING", op.operator.library.native.tensorrt_namespace),
         ("plugin_version", "STRING", str(op.schema.version)),
     ]
@@ -76,3 +77,39 @@ def _translate(op: TorchOperator, /, *given: Any, **keywords: Any) -> Any:
         count.dtype, count.shape = ir.DataType.INT64, ir.Shape([])
     _core.current_tracer.nodes.append(node)
     return op.pack(node.outputs[: len(schema.results)])
+
+
+def add_legacy_translation(op: TorchOperator) -> None:
+    """For `dynamo=False`, which exports a TorchScript trace."""
+    from torch.onnx import register_custom_op_symbolic
+
+    def translate(graph: Any, *arguments: Any) -> Any:
+        return _translate_trace(op, graph, arguments)
+
+    register_custom_op_symbolic(op.overload.name(), translate, opset_version=9)
+
+
+def _translate_trace(op: TorchOperator, graph: Any, arguments: tuple[Any, ...]) -> Any:
+    from torch.onnx import symbolic_helper
+
+    def letter(kind: str) -> str:
+        return kind[0].lower()
+
+    schema = op.schema
+    inputs, values = list(arguments[: len(schema.inputs)]), arguments[len(schema.inputs) :]
+    while inputs[-1].node().mustBeNone():
+        inputs.pop()
+    given = {}
+    for attribute, value in zip(schema.attributes, values, strict=True):
+        kind = _TYPES[attribute.kind]
+        if not value.node().mustBeNone():
+            form = letter(kind) + "s" * kind.endswith("S")
+            given[attribute.name] = symbolic_helper._parse_arg(value, form)
+    attributes = {f"{name}_{letter(kind)}": v for name, kind, v in node_attributes(op, given)}
+    name = f"{schema.domain}::{schema.model_name}"
+    made = graph.op(name, *inputs, outputs=len(schema.outputs), **attributes)
+    outputs = (made if len(schema.outputs) > 1 else [made])[: len(schema.results)]
+    # The trace knows each type and rank, but its extents are only the example's.
+    for output, traced in zip(outputs, graph.original_node.outputs(), strict=True):
+        output.setType(traced.type().with_sizes([None] * traced.type().dim()))
+    return op.pack(outputs)

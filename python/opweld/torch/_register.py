@@ -12,7 +12,8 @@ import torch
 import opweld
 from opweld.library import Namespace
 from opweld.torch import _dtensor, _onnx
-from opweld.torch._adapter import Error, register_kernels
+from opweld.torch._adapter import register_kernels
+from opweld.torch._arguments import explain_mismatches
 from opweld.torch._autograd import refuse_gradients
 from opweld.torch._fake import fake_kernel
 from opweld.torch._imports import when_imported
@@ -47,30 +48,8 @@ def _add_rules(op: TorchOperator, registrar: Any) -> None:
     torch.library.register_fake(op.overload, functools.partial(fake_kernel, op), lib=registrar)
     torch.library.register_vmap(op.overload, functools.partial(vmap_rule, op), lib=registrar)
     refuse_gradients(op, registrar)
+    explain_mismatches(op)
     when_imported(_dtensor.MODULE, functools.partial(_dtensor.add_sharding_rule, op))
     when_imported(_onnx.MODULE, functools.partial(_onnx.add_translation, op))
+    when_imported(_onnx.LEGACY_MODULE, functools.partial(_onnx.add_legacy_translation, op))
     op.packet.__doc__ = op.operator.__doc__
-    op.packet._opweld = op
-    op.packet.__class__ = _Packet
-
-
-class _Packet(torch._ops.OpOverloadPacket):  # type: ignore[misc]
-    """PyTorch refuses a missing or unknown argument before any kernel runs. This says why."""
-
-    def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
-        try:
-            return self._op(*inputs, **keywords)
-        except RuntimeError as error:
-            # Only a failure to match the schema quotes it.
-            if str(self.default._schema) not in str(error):
-                raise
-            raise Error(_explain(self._opweld, keywords, error)) from None
-
-
-def _explain(op: TorchOperator, keywords: dict[str, Any], error: RuntimeError) -> str:
-    tensors = list(op.our_names)[: len(op.schema.inputs)]
-    try:
-        op.instance({name: value for name, value in keywords.items() if name not in tensors})
-    except opweld.Error as refusal:
-        return str(refusal)
-    return f"{op.schema.name}: {error}"
