@@ -1,8 +1,8 @@
 #include "errors.hpp"
 
-#include <string>
+#include <opweld/pytorch.h>
 
-#include "pytorch.h"
+#include <string>
 
 namespace opweld::pytorch {
 namespace {

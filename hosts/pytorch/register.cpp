@@ -1,4 +1,6 @@
 // Puts a library's operators into PyTorch's dispatcher.
+#include <opweld/pytorch.h>
+
 #include <array>
 #include <map>
 #include <memory>
@@ -7,7 +9,6 @@
 
 #include "autograd.hpp"
 #include "kernel.hpp"
-#include "pytorch.h"
 #include "schema.hpp"
 
 namespace opweld::pytorch {

@@ -78,7 +78,7 @@ using Pointer = Function*;
 
 struct Shim {
 #define OPWELD_MEMBER(name, type) Pointer<type> name;
-  OPWELD_TORCH_SHIM(OPWELD_MEMBER)
+  OPWELD_TORCH_SHIM(OPWELD_MEMBER)  // NOLINT(bugprone-reserved-identifier): PyTorch names them
 #undef OPWELD_MEMBER
 };
 
