@@ -70,7 +70,7 @@ def time_cpu(call: Callable[[int], object], sets: int, seconds: float = 0.2) -> 
             best = min(best, (end - start) / len(indices))
             first, batches = indices.stop, batches + 1
             batch = math.ceil(_BATCH_SECONDS / best)
-            if end > deadline and batches >= 3:
+            if end > deadline and (batches >= 3 or best > seconds):
                 return best
 
 
@@ -81,7 +81,8 @@ def compare_cpu(
     best = dict.fromkeys(calls, math.inf)
     for _ in range(turns):
         for name, call in calls.items():
-            best[name] = min(best[name], time_cpu(call, sets, seconds / turns))
+            if not seconds < best[name] < math.inf:  # one turn is enough for the very slow
+                best[name] = min(best[name], time_cpu(call, sets, seconds / turns))
     return best
 
 
@@ -123,10 +124,16 @@ def copy_rate(device: str) -> float:
         source, to = _driver.Memory(size), _driver.Memory(size)
         copy = functools.partial(stream.copy, to.handle, source.handle, size)
         return 2 * size / _time_replays(copy, stream, sets=1, seconds=0.01)
-    threads = thread_count()
-    blocks = np.ones((2, threads, 2 * cache_bytes("cpu") // threads), np.uint8)
+    # A CPU reads a line before it writes it, so a kernel that mostly reads can beat any copy. The
+    # rate of reading alone counts too, and the floor stays a floor.
+    threads, sets = thread_count(), 4
+    blocks = np.ones((sets, 2, threads, cache_bytes("cpu") // (2 * threads)), np.uint8)
     with ThreadPoolExecutor(threads) as pool:
-        return blocks.nbytes / time_cpu(lambda _: list(pool.map(np.copyto, *blocks)), sets=1)
+        ways: dict[str, Callable[[int], object]] = {
+            "copy": lambda i: list(pool.map(np.copyto, *blocks[i])),
+            "read": lambda i: list(pool.map(np.max, blocks[i].reshape(threads, -1))),
+        }
+        return int(blocks[0].nbytes) / min(compare_cpu(ways, sets, seconds=0.15).values())
 
 
 @functools.cache

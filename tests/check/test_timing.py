@@ -12,8 +12,8 @@ def test_sets_overflow_the_cache(device):
 
 def test_cpu_calls_take_the_sets_in_turn():
     seen = []
-    assert timing.time_cpu(seen.append, sets=3, seconds=0) > 0
-    assert len(seen) > 3
+    assert timing.time_cpu(seen.append, sets=3, seconds=0.05) > 0
+    assert len(seen) > 1
     assert seen[1:] == [i % 3 for i in range(len(seen) - 1)]
 
 

@@ -35,10 +35,20 @@ class Against:
             parameter.kind == parameter.VAR_KEYWORD for parameter in self._parameters.values()
         )
 
+    def _expect_takes(self, schema: Schema, attributes: Mapping[str, Any]) -> None:
+        """An attribute that it has no parameter for must be at its default."""
+        for info in schema.attributes:
+            if (
+                not self.takes(info.name)
+                and attributes.get(info.name, info.default) != info.default
+            ):
+                raise Error(f"it has no parameter '{info.name}'")
+
     def bound(
         self, schema: Schema, attributes: Mapping[str, Any], inputs: Inputs, device: str = "cpu"
     ) -> Callable[[], Any]:
         """The call, on copies of the inputs."""
+        self._expect_takes(schema, attributes)
         arguments = [None if x is None else x.copy() for x in inputs]
         while arguments[-1] is None:
             arguments.pop()
@@ -63,6 +73,13 @@ class Against:
 @functools.cache
 def load(name: str) -> Against:
     return Against(name)
+
+
+def may_import_torch(name: str) -> bool:
+    """A guess that runs none of the author's code."""
+    place = name.rpartition(":")[0]
+    file = Path(place if place.endswith(".py") else f"{place.replace('.', '/')}.py")
+    return not file.is_file() or b"torch" in file.read_bytes()
 
 
 def _find(name: str) -> Callable[..., Any]:

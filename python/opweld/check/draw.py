@@ -28,11 +28,10 @@ GRID_LIMIT = 65535  # of a CUDA grid, in y and z
 _SMALL = (1, 2, 3, 4, 5, 6, 8, 9, 12, 16)
 _ANY = (*_SMALL, *_ODD, 24, 32, 48, 64, 96, 100, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
 
-# The product of a case's sizes stands for the work of its reference.
 _EASY_WORK = 1 << 15
 _MOST_WORK = 1 << 19
 _MOST_ELEMENTS = 1 << 22
-MOST_GIVEN_ELEMENTS = 1 << 28
+_MOST_GIVEN_ELEMENTS = 1 << 28
 _ATTEMPTS = 400
 
 
@@ -75,33 +74,28 @@ class Drawer:
             unique.setdefault(drawn.case, drawn)
         return list(unique.values())
 
-    def given(self, text: str, most: int = MOST_GIVEN_ELEMENTS) -> list[Drawn]:
+    def given(self, text: str) -> list[Drawn]:
         """Written cases, in every type that they allow."""
-        found = []
-        for outline in parse(text, self.schema):
-            names = [info.name for info in self.schema.inputs]
-            variants = [
-                variant
-                for variant in self.schema.variants
-                if all(
-                    outline.types.get(n) in (None, t)
-                    for n, t in zip(names, variant.inputs, strict=True)
-                )
-            ]
-            self.refusal = "no variant has these types"
-            complete = list(
-                filter(None, (self._search(outline, v, "cases", most=most) for v in variants))
-            )
-            if not complete:
-                reason = self.refusal.removeprefix(f"{self.schema.name}: ")
-                raise opweld.Error(
-                    f"{self.schema.name}: the case '{outline.text}' is not valid: {reason}"
-                )
-            found += complete
-            if any(kernel.packs for kernel in self.schema.kernels):
-                bound = (self._with_constants(drawn.case) for drawn in complete)
-                found += filter(None, (self.assess(case, "cases", most) for case in bound))
+        found = [d for outline in parse(text, self.schema) for d in self.completed(outline)]
         return list({drawn.case: drawn for drawn in found}.values())
+
+    def completed(self, outline: Outline, most: int = _MOST_GIVEN_ELEMENTS) -> list[Drawn]:
+        asked = [outline.types.get(info.name) for info in self.schema.inputs]
+        self.refusal = "no variant has these types"
+        options = (
+            self._search(outline, variant, "cases", most=most)
+            for variant in self.schema.variants
+            if all(kind in (None, own) for kind, own in zip(asked, variant.inputs, strict=True))
+        )
+        found = list(filter(None, options))
+        if not found:
+            name = self.schema.name
+            reason = self.refusal.removeprefix(f"{name}: ")
+            raise opweld.Error(f"{name}: the case '{outline.text}' is not valid: {reason}")
+        if any(kernel.packs for kernel in self.schema.kernels) and not outline.constants:
+            bound = [self.assess(self._with_constants(d.case), "cases", most) for d in found]
+            found += filter(None, bound)
+        return found
 
     def easy(self, index: int, given: Sequence[Drawn]) -> list[Drawn]:
         """As few easy cases of one variant as it takes to reach every kernel."""
@@ -204,7 +198,7 @@ class Drawer:
     def _longest(self, easy: Case, slot: Slot) -> Drawn | None:
         few_rows = {other: min(n, 2) for other, n in easy.extents().items() if other[1] is not None}
         cases = (easy.resized({**few_rows, slot: length}) for length in _LONG)
-        drawn = (self.assess(case, "long") for case in cases if _work(case) <= _MOST_WORK)
+        drawn = (self.assess(case, "long") for case in cases if work_of(case) <= _MOST_WORK)
         return next(filter(None, drawn), None)
 
     def _past_grid_limit(self, easy: Case) -> Drawn | None:
@@ -309,13 +303,14 @@ def _size_names(instance: opweld.Instance) -> list[str]:
     return names
 
 
-def _work(case: Case) -> int:
+def work_of(case: Case) -> int:
+    """The product of its sizes stands for the work of the reference."""
     return math.prod(max(extent, 1) for extent in case.extents().values())
 
 
 def _within(case: Case, work: int, palette: Sequence[int], fixed: Sequence[Slot] = ()) -> Case:
     """Lowers the largest sizes, to others of the palette, until the work is small enough."""
-    while _work(case) > work:
+    while work_of(case) > work:
         free = {
             s: n for s, n in case.extents().items() if s not in fixed and n > max(2, min(palette))
         }

@@ -7,6 +7,7 @@ clean process costs milliseconds.
 from __future__ import annotations
 
 import contextlib
+import importlib
 import json
 import os
 import resource
@@ -19,15 +20,18 @@ import tempfile
 from multiprocessing.connection import Connection
 from typing import Any
 
+from opweld.check.against import may_import_torch
 from opweld.check.options import Options
 from opweld.check.trial import Finding, Stage
 from opweld.check.worker import Worker
 
 _START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from opweld.check.process import fork_workers; fork_workers(int(sys.argv[2]))"
+    "import json, os, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from opweld.check.process import fork_workers; "
+    "fork_workers(int(sys.argv[2])); os._exit(0)"
 )
-_SECONDS_TO_START = 120
+_FORK, _FORK_WITH_TORCH, _END = b"f", b"t", b"e"
+_SECONDS_TO_START = 300
 _STATUS = struct.Struct("i")
 _SHOWN_LINES = 5
 _SIGNALS = {
@@ -92,7 +96,7 @@ class Process:
         self._connection.close()
         self._connection = None
         with contextlib.suppress(ConnectionError, struct.error):
-            self._control.sendall(b"x")
+            self._control.sendall(_END)
             return int(_STATUS.unpack(self._control.recv(_STATUS.size, socket.MSG_WAITALL))[0])
         raise OSError(f"the worker process could not start{self._last_words()}")
 
@@ -103,7 +107,11 @@ class Process:
 
     def close(self) -> None:
         self.interrupt()
-        self._helper.wait()
+        try:
+            self._helper.wait(1)
+        except subprocess.TimeoutExpired:  # it is still importing, and has no worker yet
+            os.killpg(self._helper.pid, signal.SIGKILL)
+            self._helper.wait()
         for held in (self._control, self._output, self._connection):
             if held is not None:
                 held.close()
@@ -111,8 +119,11 @@ class Process:
     def _start(self, engine: str) -> Connection:
         ours, theirs = socket.socketpair()
         self._engine, self._connection = engine, Connection(ours.detach())
+        against = self._options.against
+        needs_torch = engine == "torch" or (against and may_import_torch(against))
+        order = _FORK_WITH_TORCH if needs_torch else _FORK
         with theirs:
-            socket.send_fds(self._control, [b"f"], [theirs.fileno()])
+            socket.send_fds(self._control, [order], [theirs.fileno()])
         self._connection.send((self._library, engine, self._options))
         return self._connection
 
@@ -126,7 +137,14 @@ def fork_workers(descriptor: int) -> None:
     """The helper. It ends its worker when told to, and when the runner is gone."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     control = socket.socket(fileno=descriptor)
-    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+    while True:
+        order, descriptors, *_ = socket.recv_fds(control, 1, 1)
+        if not descriptors:
+            return
+        if order == _FORK_WITH_TORCH:
+            # It takes seconds to load and, unlike the other engines, survives a fork.
+            with contextlib.suppress(Exception):  # the worker reports it
+                importlib.import_module("torch")
         child = os.fork()
         if child == 0:
             try:

@@ -119,7 +119,9 @@ class Worker:
         self._enter(Stage(detail=f"{self._name} is being loaded", patience=_PATIENCE_TO_LOAD))
         if self._options.against:
             with contextlib.suppress(opweld.Error):  # `draw` reports it
-                against.load(self._options.against)
+                if against.load(self._options.against).uses_torch:
+                    # On small cases, beside other workers, its threads only wait for each other.
+                    importlib.import_module("torch").set_num_threads(1)
         try:
             module = importlib.import_module(f"opweld.check.engines.{self._name}")
         except ModuleNotFoundError as error:

@@ -19,6 +19,7 @@ class Torch(Engine):
     def __init__(self, library: opweld.Library) -> None:
         super().__init__(library)
         opweld.torch.register(library)
+        torch.set_num_threads(min(torch.get_num_threads(), 2))  # other workers share the cores
 
     def devices(self) -> Sequence[str]:
         return ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",)

@@ -1,0 +1,59 @@
+"""What `check` and `bench` have in common."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+import opweld
+
+
+def add_selection(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Returns the group of options that narrow the run."""
+    parser.add_argument(
+        "path", nargs="?", help="a folder, a source file or a library (default: the built-in one)"
+    )
+    parser.add_argument(
+        "--flag", action="append", default=[], help="pass on to the compilers: --flag=-DFAST"
+    )
+    group = parser.add_argument_group("to narrow the run; each may be repeated")
+    for name in ("op", "kernel"):
+        group.add_argument(f"--{name}", dest=f"{name}s", action="append", metavar="NAME")
+    group.add_argument("--device", dest="devices", action="append", choices=["cpu", "cuda"])
+    group.add_argument(
+        "--case",
+        dest="cases",
+        action="append",
+        metavar="CASE",
+        help="like 'n=7 ...=[2,3] x:float16'",
+    )
+    return group
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--json",
+        nargs="?",
+        const="-",
+        metavar="FILE",
+        help="write JSON (default: in place of the text)",
+    )
+
+
+def prepare_files(*names: str | Path | None) -> None:
+    """Refuses now what would otherwise lose the results after the run, or overwrite a source."""
+    for file in (Path(name) for name in names if name and name != "-"):
+        if file.is_dir() or file.suffix in (".cpp", ".cc", ".cxx", ".cu", ".hpp", ".py", ".so"):
+            raise opweld.Error(
+                f"expected a file for the results, got {file}; put the library's path first"
+            )
+        file.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_json(name: str | None, content: object) -> None:
+    text = json.dumps(content, indent=2)
+    if name == "-":
+        print(text)
+    elif name:
+        Path(name).write_text(text + "\n", encoding="utf-8")
