@@ -1,12 +1,13 @@
 // The part of the safety runtime's plugin interface that opweld uses, as of TensorRT 11.1.
 #pragma once
 
+#include <string>  // NvInferConsistency.h needs it
 #include <vector>
 
 #include "api.hpp"
 
 // Only the safety editions of TensorRT have these headers.
-#if defined(OPWELD_TENSORRT_HEADERS) && __has_include(<NvInferConsistency.h>)
+#if defined(OPWELD_TENSORRT_HEADERS) && __has_include(<NvInferSafePlugin.h>)
 #include <NvInferConsistency.h>
 #else
 
