@@ -17,6 +17,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(opweld_tensorrt OBJECT ${sources})
 opweld_configure_target(opweld_tensorrt)
+# Every library file carries it, and -O2 is smaller.
 target_compile_options(opweld_tensorrt PRIVATE -O2 -ffunction-sections -fdata-sections)
 target_link_libraries(opweld_tensorrt PRIVATE opweld::headers opweld_tensorrt_api)
 target_sources(opweld_core PRIVATE $<TARGET_OBJECTS:opweld_tensorrt>)

@@ -81,7 +81,14 @@ class Building : public Runtime, public Interface {
                           int32_t /*outputs*/) const noexcept override {
     // It has no way to fail but to ask for more than any GPU has.
     constexpr uint64_t kTooMuch = uint64_t{1} << 60;
-    const auto bytes = [&] { return workspace_bytes(this->layer_, profile(in, inputs)); };
+    const auto bytes = [&] {
+      std::vector<Profiled> tensors = profile(in, inputs);
+      // A safety descriptor has no least shape, and the answer must hold for any smaller one.
+      if constexpr (!requires { in->min; }) {
+        for (Profiled& tensor : tensors) tensor.low = {tensor.high.rank, {}};
+      }
+      return workspace_bytes(this->layer_, tensors);
+    };
     return attempt(kTooMuch, bytes, this->recorder());
   }
 

@@ -13,7 +13,10 @@ bool is_linear(const TensorDescriptor& descriptor) noexcept {
   const std::span extents(descriptor.shape.d, std::max(rank, 0));
   if (std::ranges::count(extents, 0) > 0) return true;
   // While an extent is a wildcard, the strides cannot be known, but their order can.
-  const bool has_strides = descriptor.stride.nbDims == rank && std::ranges::count(extents, -1) == 0;
+  const auto is_known = [](int64_t value) { return value >= 0; };
+  const bool has_strides =
+      descriptor.stride.nbDims == rank && std::ranges::all_of(extents, is_known) &&
+      std::all_of(descriptor.stride.d, descriptor.stride.d + extents.size(), is_known);
   if (!has_strides && descriptor.strideOrder.nbDims != rank) return true;
   uint64_t dense = 1;
   int64_t faster = -1;

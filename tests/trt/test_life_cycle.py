@@ -232,7 +232,7 @@ def test_clones_and_loaded_copies_keep_the_state(plugins, device, safety):
     untouched = original.clone()
     engine = original.build(like(*arrays))
     assert engine.identity == ("SubtractAlong", "1", "")
-    # The builder runs a plugin only once it has configured it; the standard runtime has no such need.
+    # A safety plugin runs only once it has been configured.
     for plugin in [original, untouched] if safety else [original]:
         plugin.configure(engine.inputs, engine.outputs([(2, 3), (2,)]))
     for plugin in original, untouched, original.clone(), original.creator.load(engine):
@@ -255,6 +255,16 @@ def test_the_workspace_covers_the_whole_profile(features, device, safety):
         for width in (64, 8, 64)
     ]
     assert sizes[0] == sizes[2] == engine.workspace_bytes > sizes[1]
+
+
+def test_the_workspace_covers_a_smaller_shape_that_needs_more(plugins, safety):
+    operator = plugins.ops.ramp
+    inputs = [Tensor("float32", (7,), low=None if safety else (2,)), Tensor("float32", (1,))]
+    plugin = define(operator, safety=safety)
+    asked = plugin.configure(inputs, plugin.infer(inputs).outputs([(7,), (1,)]))
+    for n in range(2, 8):
+        plan = operator.bind().plan([("float32", (n,), None), ("float32", (1,), None)])
+        assert asked >= plan.workspace_bytes >= (8 - n) * 4096
 
 
 def test_libraries_share_a_process(features, plugins, device, tmp_path):

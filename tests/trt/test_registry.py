@@ -77,8 +77,8 @@ def test_it_creates_plugins_and_reads_their_capabilities(in_tensorrt, features):
     needs_cuda_kernels(features)
     code = """
         made = plugin(features.ops.attributes, repeats=2, mode="negate", offsets=[], gains=[0.5])
-        kinds = trt.PluginCapabilityType
-        core, build, runtime = map(made.get_capability_interface, (kinds.CORE, kinds.BUILD, kinds.RUNTIME))
+        kinds = map(trt.PluginCapabilityType, range(3))
+        core, build, runtime = map(made.get_capability_interface, kinds)
         assert (core.plugin_name, core.plugin_namespace) == ("Attributes", "features")
         assert (build.num_outputs, build.format_combination_limit) == (1, 100)
         assert runtime.interface_info.kind == "PLUGIN_V3ONE_RUNTIME"

@@ -41,7 +41,7 @@ def test_the_runtime_only_file_has_no_build_half(plugins, engine):
     assert b"PLUGIN_V3ONE_SAFE_BUILD" in plugins.path.read_bytes()
     assert b"PLUGIN_V3ONE_SAFE_BUILD" not in RUNTIME_ONLY.read_bytes()
     with pytest.raises(
-        Refusal, match="SubtractAlong: .* safety runtime only, and got the build phase"
+        Refusal, match=r"SubtractAlong: .* safety runtime only, and got the build phase"
     ) as caught:
         Creator(RUNTIME_ONLY, engine.identity, safety=True).define()
     assert caught.value.channel == "recorder"
@@ -146,7 +146,8 @@ COUNT_ALLOCATIONS = """
         blocks = [[memory.place(bytes(4096)) for _ in side] for side in (inputs, outputs)]
         context.bind((inputs, outputs), *blocks, memory.dirty(65536))
         succeeded = ctypes.c_bool()
-        count = ctypes.CDLL(None).allocations_in(function("run"), context.handle, ctypes.byref(succeeded))
+        counter = ctypes.CDLL(None).allocations_in
+        count = counter(function("run"), context.handle, ctypes.byref(succeeded))
         return succeeded.value, count
 
     ops, device = opweld.load(TESTING / "libfeatures.so").ops, sys.argv[1]

@@ -11,7 +11,7 @@ import opweld
 from opweld.library import Library, Operator
 from opweld.tensorrt.fields import encode
 
-__all__ = ["plugin", "register"]
+__all__ = ["identity", "plugin", "register"]
 
 # The first two are metapackages around the last two.
 _MODULES = ("tensorrt", "tensorrt_lean", "tensorrt_bindings", "tensorrt_lean_bindings")
@@ -23,8 +23,12 @@ _registered: dict[Operator, Any] = {}
 @functools.cache
 def _tensorrt() -> Any:
     for name in _MODULES:
-        if importlib.util.find_spec(name) is not None:
-            return importlib.import_module(name)
+        if importlib.util.find_spec(name) is None:
+            continue
+        module = importlib.import_module(name)
+        if not hasattr(module, "IPluginV3"):
+            raise opweld.Error(f"opweld.tensorrt needs TensorRT 10 or 11, got {module.__version__}")
+        return module
     raise opweld.Error("opweld.tensorrt needs TensorRT 10 or 11; install tensorrt or tensorrt-lean")
 
 

@@ -33,11 +33,12 @@ struct Affine {
 };
 OPWELD_OP(Affine, "plugins");
 
-// A shape rule with every operation of the tape.
+// A shape rule with every operation of the tape, and a workspace that shrinks as the input grows.
 struct Ramp {
   opweld::In<float> a{"a", "[n]"};
   opweld::In<float> b{"b", "[m]"};
   opweld::Out<float> z{"z"};
+  opweld::Workspace<float> unused{"[max(8 - n, 0), 1024]"};
 
   void infer(opweld::Shapes& s) const {
     const opweld::Sym n = s[a][0];
