@@ -20,6 +20,9 @@ if(CMAKE_CUDA_COMPILER_LOADED)
   add_ort_module(ort_provider provider.cu)
 endif()
 
-# For the test that builds examples/cpp_service.
+# A test builds examples/cpp_service as a user would. This target only gives clang-tidy its flags.
+add_library(ort_service OBJECT EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/examples/cpp_service/main.cpp")
+target_include_directories(ort_service SYSTEM PRIVATE "${OPWELD_ORT_HEADERS}")
+target_link_libraries(ort_service PRIVATE opweld::headers)
 file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/ort_headers.txt" "${OPWELD_ORT_HEADERS}")
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/ort_headers.txt" DESTINATION testing)
