@@ -300,7 +300,12 @@ def test_the_text_groups_nodes_and_keeps_their_names_harmless(doctor):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "No such file"), (b"", "has no graph"), (b"not a model", "is not one")],
+    [
+        (None, "No such file"),
+        (b"", "has no graph"),
+        (b"not a model", "is not one"),
+        (parse(one("y = Neg(x)")).SerializeToString().replace(b"Neg", b"\xffeg"), "must be UTF-8"),
+    ],
 )
 def test_files_that_are_no_model(tmp_path, capsys, content, message):
     path = tmp_path / "model.onnx"

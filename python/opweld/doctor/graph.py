@@ -105,6 +105,14 @@ def _type_name(element: int) -> str | None:
     return next((name for name, number in _element_types().items() if number == element), None)
 
 
+def _expect_text(node: onnx.NodeProto) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    names = [node.name, node.domain, node.op_type, *node.input, *node.output]
+    for name in names + [attribute.name for attribute in node.attribute]:
+        if isinstance(name, bytes):
+            raise Error(f"the model is damaged: a name must be UTF-8, got {name[:60]!r}")
+
+
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
@@ -141,6 +149,7 @@ class _Walk:
             )
         declared = {value.name: Tensor.of_type(value.type) for value in values}
         for index, proto in enumerate(nodes):
+            _expect_text(proto)
             domain = _domain(proto.domain)
             attributes = {
                 a.name: scope.arguments.get(a.ref_attr_name) if a.ref_attr_name else a
