@@ -1,4 +1,4 @@
-"""Builds an operator, runs it and the built-in HcPre, then runs one library file in every engine."""
+"""Builds an operator, runs it and HcPre, then runs one library file in every engine."""
 
 import importlib
 import multiprocessing
