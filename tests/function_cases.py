@@ -81,3 +81,10 @@ BAD = cases(
     ("exceeds", [draw(3), draw(2)], {}, "Exceeds: "),
     ("pick", [draw(0), np.int32([0])], {}, "Pick: .*n > 0"),
 )
+
+
+def check_awkward_names_and_defaults(awkward, x):
+    """The operator of tests/libraries/spelling reports what reached it. `x` holds a 7."""
+    assert np.asarray(awkward(None, x)).tolist() == [7, -1e-300, np.inf, 7, -(2**53), -2e30]
+    got = awkward(-x, x, lambda_=2, limit=0.1, text="ab", least=1, reals=[0.1])
+    assert np.asarray(got).tolist() == [-7, 2, 0.1, 2, 1, 0.1]

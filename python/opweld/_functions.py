@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import filecmp
 import marshal
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from opweld._native._core import Error, Instance
-from opweld.library import Library, Namespace, Operator
+from opweld.library import Library, Namespace, Operator, load
 from opweld.schema import Schema
 
 Function = Callable[..., Any]
+Loadable = Library | str | os.PathLike[str]
 
 # An attribute that changes with every call must not fill the memory.
 MOST_SPECIALIZATIONS = 256
@@ -34,10 +36,10 @@ class Registry:
         self._functions: dict[Library, Namespace[Function]] = {}
         self._lock = threading.Lock()
 
-    def register(self, library: Library) -> Namespace[Function]:
+    def register(self, library: Loadable) -> Namespace[Function]:
         """A library, or a copy of its file, may come again. A clash registers nothing."""
         if not isinstance(library, Library):
-            raise Error(f"expected a library from opweld.load, got {type(library).__name__}")
+            library = load(library)
         with self._lock:
             if library not in self._functions:
                 self._functions[library] = self._register(library)
@@ -70,14 +72,15 @@ def function_of(
     a function of the inputs. `traced` is the class of the engine's placeholders.
     """
     schema = operator.schema
+    input_names = {tensor.name for tensor in schema.inputs}
+    input_names.update(list(operator.__signature__.parameters)[: len(schema.inputs)])
     by_state: dict[bytes, Function] = {}
     by_spelling: dict[bytes | None, Function] = {}
 
     def resolve(attributes: dict[str, Any], spelling: bytes | None) -> Function:
-        for tensor in schema.inputs:
-            if tensor.name in attributes:
-                raise Error(f"{schema.name}: input '{tensor.name}' is positional, got a keyword")
         for name, value in attributes.items():
+            if name in input_names:
+                raise Error(f"{schema.name}: input '{name}' is positional, got a keyword")
             if any(isinstance(item, traced) for item in _items(value)):
                 raise TracedAttributeError(
                     f"{schema.name}: attribute '{name}' must be a constant, got a traced value"

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from function_cases import BAD, BF16, GOOD, as_tuple, assert_same, draw, hc_pre_inputs
+from function_cases import BAD, BF16, GOOD, as_tuple, assert_same, check_awkward_names_and_defaults, draw, hc_pre_inputs
 
 import opweld
 
@@ -28,9 +28,7 @@ def test_bad_input(ops, name, inputs, attributes, message):
         getattr(ops, name)(*inputs, **attributes)
 
 
-def test_built_in_operator(put, device):
-    if not any(kernel.device == device for kernel in opweld.ops.hc_pre.schema.kernels):
-        pytest.skip("HcPre has no kernel for this device")
+def test_built_in_operator(put):
     inputs = hc_pre_inputs(2, 3, dtype=BF16)
     got = opweld.jax.ops.hc_pre(*map(put, inputs), hc_sinkhorn_iters=3)
     y, post, comb = opweld.ops.hc_pre(*inputs, hc_sinkhorn_iters=3)
@@ -63,6 +61,11 @@ def test_attributes_that_look_alike_are_told_apart(ops):
 def test_a_traced_attribute_is_refused(ops):
     with pytest.raises(opweld.Error, match="Attributes: attribute 'scale' must be a constant"):
         jax.jit(lambda x, scale: ops.attributes(x, repeats=1, scale=scale))(draw(3), 2.0)
+
+
+def test_with_jit_disabled(ops):
+    with jax.disable_jit():
+        assert_same(ops.twice(draw(3)), 2 * draw(3))
 
 
 def test_64_bits(ops, put):
@@ -115,11 +118,16 @@ def test_many_callers_share_xlas_threads(ops, put):
 def test_registering_again(ops, features, tmp_path):
     assert opweld.jax.register(features) is ops
     copy = shutil.copy(features.path, tmp_path / "copy.so")
-    assert opweld.jax.register(opweld.load(copy)) is ops
+    assert opweld.jax.register(copy) is ops
 
     other = tmp_path / "other.so"
     other.write_bytes(features.path.read_bytes() + b"\0")
     with pytest.raises(opweld.Error, match=r"features::\w+ version 1 is already registered from"):
         opweld.jax.register(opweld.load(other))
-    with pytest.raises(opweld.Error, match=r"expected a library from opweld\.load, got str"):
-        opweld.jax.register(str(other))
+
+
+def test_awkward_names_and_defaults(test_library):
+    awkward = opweld.jax.register(test_library("spelling")).awkward
+    with jax.enable_x64():
+        x = jax.device_put(np.float32([7]), jax.devices("cpu")[0])
+        check_awkward_names_and_defaults(awkward, x)

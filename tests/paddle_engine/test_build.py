@@ -13,11 +13,22 @@ from opweld.paddle import _build  # noqa: E402
 SOURCE = Path(__file__).with_name("static_source.cpp")
 
 
-def test_a_source_of_ones_own_shares_the_adapter(features, monkeypatch):
-    monkeypatch.setenv("OPWELD_TEST_LIBRARY", str(features.path))
-    paddle.utils.cpp_extension.load_op_meta_info_and_register_op(str(_build.build(SOURCE)))
-    outputs = paddle._C_ops._run_custom_op("static_twice", paddle.to_tensor(draw(3)))
-    assert_same(outputs, 2 * draw(3))
+@pytest.fixture(scope="module")
+def static_twice(features):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPWELD_TEST_LIBRARY", str(features.path))
+        paddle.utils.cpp_extension.load_op_meta_info_and_register_op(str(_build.build(SOURCE)))
+    return "static_twice"
+
+
+def test_a_source_of_ones_own_shares_the_adapter(static_twice):
+    assert_same(paddle._C_ops._run_custom_op(static_twice, paddle.to_tensor(draw(3))), 2 * draw(3))
+
+
+def test_a_name_that_another_extension_has_is_refused(static_twice, test_library, monkeypatch):
+    monkeypatch.setattr(opweld.paddle, "op_type", lambda _: static_twice)
+    with pytest.raises(opweld.Error, match="already has a custom operator called static_twice"):
+        opweld.paddle.register(test_library("addresses"))
 
 
 @pytest.mark.slow

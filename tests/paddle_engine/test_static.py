@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from function_cases import GOOD, as_tuple, assert_same, draw, hc_pre_inputs
+from function_cases import GOOD, as_tuple, assert_same, check_awkward_names_and_defaults, draw, hc_pre_inputs
 
 import opweld
 
@@ -116,3 +116,16 @@ def test_parameters_run_forward_and_refuse_backward(ops, features, full_graph, h
     # A backward program with an absent input is refused by Paddle before it starts.
     with pytest.raises(ValueError, match="RunningSum: .* has no derivative|bias@OPTIONAL@GRAD"):
         y.sum().backward()
+
+
+@pytest.mark.parametrize("is_static", [False, True])
+def test_awkward_names_and_defaults(test_library, is_static):
+    operator = opweld.paddle.register(test_library("spelling")).awkward
+
+    def awkward(*inputs, **attributes):
+        def model(tensors):
+            return operator(*tensors, **attributes)
+
+        return (to_static(model) if is_static else model)(list(inputs))
+
+    check_awkward_names_and_defaults(awkward, paddle.to_tensor([7.0]))

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from opweld._functions import Function, Registry, function_of
+from opweld._functions import Function, Loadable, Registry, function_of
 from opweld._native._core import Instance
 from opweld.jax import _ffi
 from opweld.jax._transforms import traceable
@@ -19,7 +19,7 @@ __all__ = ["export_checks", "ops", "register"]
 export_checks = tuple(map(jax.export.DisabledSafetyCheck.custom_call, _ffi.TARGETS))
 
 
-def register(library: Library) -> Namespace[Function]:
+def register(library: Loadable) -> Namespace[Function]:
     """Make a library's operators known to XLA, and return them as JAX functions, by name."""
     return _registry.register(library)
 

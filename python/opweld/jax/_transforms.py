@@ -32,13 +32,13 @@ def traceable(call: Call) -> Function:
         )
 
     def function(*inputs: Any) -> Any:
-        arrays = list(all_inputs(schema, inputs))
+        arrays = all_inputs(schema, inputs)
         for tensor, x in zip(schema.inputs, arrays, strict=True):
-            if x is not None and not isinstance(x, jax.Array):
+            if x is not None and not isinstance(x, jax.typing.ArrayLike):
                 raise Error(
                     f"{schema.name}: input '{tensor.name}' must be an array, got {type(x).__name__}"
                 )
-        outputs = run(arrays)
+        outputs = run([x if x is None else jnp.asarray(x) for x in arrays])
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     function.__name__ = function.__qualname__ = schema.snake_name

@@ -11,7 +11,7 @@ import paddle
 from paddle.jit.marker import unified
 from paddle.utils.cpp_extension import load_op_meta_info_and_register_op
 
-from opweld._functions import Function, Registry, function_of
+from opweld._functions import Function, Loadable, Registry, function_of
 from opweld._native._core import Error
 from opweld.library import Library, Namespace, builtin
 from opweld.paddle._build import HOSTS, build
@@ -20,7 +20,7 @@ from opweld.paddle._call import op_type, specialize
 __all__ = ["op_type", "ops", "register"]
 
 
-def register(library: Library) -> Namespace[Function]:
+def register(library: Loadable) -> Namespace[Function]:
     """Make a library's operators known to Paddle, and return them as functions, by name."""
     return _registry.register(library)
 

@@ -21,7 +21,11 @@ def op_type(schema: Schema) -> str:
 
 def specialize(schema: Schema, instance: Instance, given: dict[str, Any]) -> Function:
     head, count, single = (op_type(schema),), len(schema.inputs), len(schema.results) == 1
-    attributes = tuple(_encode(a, given.get(a.name, a.default)) for a in schema.attributes)
+    spellings = list(schema.signature().parameters)[count:]  # "lambda" is lambda_
+    attributes = tuple(
+        _encode(attribute, given.get(spelling, given.get(attribute.name, attribute.default)))
+        for attribute, spelling in zip(schema.attributes, spellings, strict=True)
+    )
     run, is_eager = paddle._C_ops._run_custom_op, paddle.in_dynamic_mode
 
     def call(*inputs: Any) -> Any:
