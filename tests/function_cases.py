@@ -83,7 +83,7 @@ BAD = cases(
 )
 
 
-def check_awkward_names_and_defaults(awkward, x):
+def check_awkward(awkward, x):
     """The operator of tests/libraries/spelling reports what reached it. `x` holds a 7."""
     assert np.asarray(awkward(None, x)).tolist() == [7, -1e-300, np.inf, 7, -(2**53), -2e30]
     got = awkward(-x, x, lambda_=2, limit=0.1, text="ab", least=1, reals=[0.1])

@@ -12,7 +12,14 @@ from opweld.build import cached, find_compiler, run_tool
 
 def build_by_hand():
     source = Path(__file__).with_name("xla_native.cpp")
-    flags = ["-std=c++17", "-O3", "-DNDEBUG", "-shared", "-fPIC", f"-isystem{jax.ffi.include_dir()}"]
+    flags = [
+        "-std=c++17",
+        "-O3",
+        "-DNDEBUG",
+        "-shared",
+        "-fPIC",
+        f"-isystem{jax.ffi.include_dir()}",
+    ]
 
     def make(library):
         run_tool([*find_compiler(), *flags, source, "-o", library], f"compiling {source}")

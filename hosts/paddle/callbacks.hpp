@@ -6,7 +6,8 @@
 //     static opweld::hosts::PaddleOperator op(library, library.op("RowMean"));
 //     return op;
 //   }
-//   static auto builder = opweld::hosts::PaddleCallbacks::of<row_mean>().declare("acme_row_mean_v1");
+//   static auto builder =
+//   opweld::hosts::PaddleCallbacks::of<row_mean>().declare("acme_row_mean_v1");
 #pragma once
 
 #include <paddle/common/enforce.h>

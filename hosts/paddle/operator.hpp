@@ -48,7 +48,8 @@ class PaddleOperator {
     OpweldShape shapes[OPWELD_MAX_TENSORS];
     for (int i = 0; i < op_.input_count; ++i) {
       const std::vector<int64_t>& dims = inputs.at(i);
-      shapes[i].rank = dims.empty() && is_optional(i) ? OPWELD_ABSENT : static_cast<int>(dims.size());
+      shapes[i].rank =
+          dims.empty() && is_optional(i) ? OPWELD_ABSENT : static_cast<int>(dims.size());
       // The library refuses a rank above the limit before it reads any extent.
       if (shapes[i].rank <= OPWELD_MAX_RANK) std::ranges::copy(dims, shapes[i].dims);
     }

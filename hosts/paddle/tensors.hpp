@@ -18,13 +18,13 @@
 namespace opweld::hosts {
 
 inline constexpr std::pair<paddle::DataType, OpweldType> kPaddleTypes[] = {
-    {paddle::DataType::FLOAT32, type_of<float>()},   {paddle::DataType::FLOAT16, type_of<f16>()},
-    {paddle::DataType::BFLOAT16, type_of<bf16>()},   {paddle::DataType::FLOAT64, type_of<double>()},
-    {paddle::DataType::INT8, type_of<int8_t>()},     {paddle::DataType::UINT8, type_of<uint8_t>()},
-    {paddle::DataType::INT16, type_of<int16_t>()},   {paddle::DataType::UINT16, type_of<uint16_t>()},
-    {paddle::DataType::INT32, type_of<int32_t>()},   {paddle::DataType::UINT32, type_of<uint32_t>()},
-    {paddle::DataType::INT64, type_of<int64_t>()},   {paddle::DataType::UINT64, type_of<uint64_t>()},
-    {paddle::DataType::BOOL, type_of<bool>()},       {paddle::DataType::UNDEFINED, {}}};
+    {paddle::DataType::FLOAT32, type_of<float>()}, {paddle::DataType::FLOAT16, type_of<f16>()},
+    {paddle::DataType::BFLOAT16, type_of<bf16>()}, {paddle::DataType::FLOAT64, type_of<double>()},
+    {paddle::DataType::INT8, type_of<int8_t>()},   {paddle::DataType::UINT8, type_of<uint8_t>()},
+    {paddle::DataType::INT16, type_of<int16_t>()}, {paddle::DataType::UINT16, type_of<uint16_t>()},
+    {paddle::DataType::INT32, type_of<int32_t>()}, {paddle::DataType::UINT32, type_of<uint32_t>()},
+    {paddle::DataType::INT64, type_of<int64_t>()}, {paddle::DataType::UINT64, type_of<uint64_t>()},
+    {paddle::DataType::BOOL, type_of<bool>()},     {paddle::DataType::UNDEFINED, {}}};
 
 // A type that Paddle has and opweld lacks gives one that no operator takes.
 inline OpweldType from_paddle(paddle::DataType type) {
@@ -110,7 +110,7 @@ inline void* paddle_stream([[maybe_unused]] const paddle::Tensor* tensor) {
 inline OpweldThreads paddle_threads() {
 #ifdef _OPENMP
   const auto run = [](void*, int64_t count, void (*task)(void*, int64_t), void* argument) {
-    // The OpenMP runtime in Paddle's wheel is too old for the nonmonotonic default.
+  // The OpenMP runtime in Paddle's wheel is too old for the nonmonotonic default.
 #pragma omp parallel for schedule(monotonic : dynamic)
     for (int64_t i = 0; i < count; ++i) task(argument, i);
   };

@@ -4,7 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from function_cases import BAD, BF16, GOOD, as_tuple, assert_same, check_awkward_names_and_defaults, draw, hc_pre_inputs
+from function_cases import (
+    BAD,
+    BF16,
+    GOOD,
+    as_tuple,
+    assert_same,
+    check_awkward,
+    draw,
+    hc_pre_inputs,
+)
 
 import opweld
 
@@ -130,4 +139,4 @@ def test_awkward_names_and_defaults(test_library):
     awkward = opweld.jax.register(test_library("spelling")).awkward
     with jax.enable_x64():
         x = jax.device_put(np.float32([7]), jax.devices("cpu")[0])
-        check_awkward_names_and_defaults(awkward, x)
+        check_awkward(awkward, x)

@@ -38,7 +38,9 @@ def test_the_cuda_path_compiles(monkeypatch):
     monkeypatch.setattr(paddle, "is_compiled_with_cuda", lambda: True)
     flags = _build.compile_flags()
     assert "-DPADDLE_WITH_CUDA" in flags
-    run_tool([*find_compiler(), *flags, "-fsyntax-only", SOURCE], f"compiling with {nvcc}'s headers")
+    run_tool(
+        [*find_compiler(), *flags, "-fsyntax-only", SOURCE], f"compiling with {nvcc}'s headers"
+    )
 
 
 def test_no_name_looks_like_a_gradient_or_in_place_operator(features):

@@ -29,7 +29,7 @@ def test_other_kinds_of_tensor_are_refused(ops):
         ops.twice(draw(2))
     with pytest.raises(ValueError, match="Twice: input 'x' must be a dense tensor"):
         ops.twice(paddle.eye(2).to_sparse_coo(2))
-    with pytest.raises(ValueError, match="Twice: .*'x'.*an unsupported type"):
+    with pytest.raises(ValueError, match=r"Twice: .*'x'.*an unsupported type"):
         ops.twice(paddle.to_tensor([1j]))
     with paddle.LazyGuard():
         layer = paddle.nn.Linear(2, 2)
@@ -82,7 +82,7 @@ def test_a_weight_that_changes_in_place(ops):
 def test_backward_is_refused_and_never_zero(ops):
     x, w = to_paddle([draw(2, 3), draw(3, 4)])
     w.stop_gradient = False
-    with pytest.raises(ValueError, match="Project: .* has no derivative"):
+    with pytest.raises(ValueError, match=r"Project: .* has no derivative"):
         (ops.project(x, w).sum() + w.sum()).backward()
     assert ops.project(x, w.detach()).stop_gradient
 

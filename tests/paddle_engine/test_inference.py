@@ -20,7 +20,8 @@ class Model(paddle.nn.Layer):
         self.conv = paddle.nn.Conv2D(3, 64, 1, data_format=layout)
         self.conv.weight.set_value(draw(64, 3, 1, 1))
         self.weights = paddle.nn.ParameterList(
-            paddle.create_parameter(w.shape, "float32") for w in (*hc_pre_inputs(1)[1:], draw(64, 2))
+            paddle.create_parameter(w.shape, "float32")
+            for w in (*hc_pre_inputs(1)[1:], draw(64, 2))
         )
         for parameter in self.weights:
             parameter.set_value(draw(*parameter.shape) / 128)

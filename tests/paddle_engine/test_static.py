@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from function_cases import GOOD, as_tuple, assert_same, check_awkward_names_and_defaults, draw, hc_pre_inputs
+from function_cases import GOOD, as_tuple, assert_same, check_awkward, draw, hc_pre_inputs
 
 import opweld
 
@@ -114,7 +114,7 @@ def test_parameters_run_forward_and_refuse_backward(ops, features, full_graph, h
     expected = features.ops.running_sum(features.ops.project(*inputs))[0] + np.sum(inputs[1])
     assert_same(y, expected)
     # A backward program with an absent input is refused by Paddle before it starts.
-    with pytest.raises(ValueError, match="RunningSum: .* has no derivative|bias@OPTIONAL@GRAD"):
+    with pytest.raises(ValueError, match=r"RunningSum: .* has no derivative|bias@OPTIONAL@GRAD"):
         y.sum().backward()
 
 
@@ -128,4 +128,4 @@ def test_awkward_names_and_defaults(test_library, is_static):
 
         return (to_static(model) if is_static else model)(list(inputs))
 
-    check_awkward_names_and_defaults(awkward, paddle.to_tensor([7.0]))
+    check_awkward(awkward, paddle.to_tensor([7.0]))

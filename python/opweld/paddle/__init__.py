@@ -31,9 +31,7 @@ def _add(library: Library) -> Namespace[Function]:
     if refusal := _adapter.opweld_paddle_add(table, (ctypes.c_char_p * len(names))(*names)):
         raise Error(refusal.decode())
     load_op_meta_info_and_register_op(_path)
-    functions = (
-        function_of(op, specialize, paddle.pir.Value, __name__) for op in library.ops
-    )
+    functions = (function_of(op, specialize, paddle.pir.Value, __name__) for op in library.ops)
     # `unified` has to_static call the function as it is, on tensors or on a program's values.
     return Namespace({function.__name__: unified(function) for function in functions})
 

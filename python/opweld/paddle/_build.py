@@ -39,10 +39,17 @@ def build(source: Path) -> Path:
     def make(library: Path) -> set[Path]:
         code, rules = library.with_suffix(".o"), library.with_suffix(".d")
         what = f"building {source.name} for Paddle {paddle.__version__}"
-        depend = ["-MMD", "-MF", rules, "-MT", "o"]
+        depend = ["-MMD", "-MF", str(rules), "-MT", "o"]
         run_tool([*compiler, *compiling, *depend, "-c", source, "-o", code], what)
         run_tool([*compiler, "-shared", code, *linking, "-Wl,-z,defs", "-o", library], what)
         return prerequisites(rules)
 
-    key = [identify(compiler[0]), identify(str(_CORE)), *compiler, *compiling, *linking, str(source)]
+    key = [
+        identify(compiler[0]),
+        identify(str(_CORE)),
+        *compiler,
+        *compiling,
+        *linking,
+        str(source),
+    ]
     return cached(f"libopweld_paddle_{source.stem}.so", key, make)
