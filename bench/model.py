@@ -79,6 +79,15 @@ def agreement(before, after, tokens):
     }
 
 
+def our_kernels(step):
+    """The microseconds that each of opweld's GPU kernels takes in one step, and its launches."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        step()
+        torch.cuda.synchronize()
+    events = (event for event in profile.key_averages() if "opweld" in event.key)
+    return {event.key: (event.device_time_total, event.count) for event in events}
+
+
 @torch.inference_mode()
 def measure(options):
     device = torch.device(options.device)
@@ -90,15 +99,23 @@ def measure(options):
         return torch.randint(before.config.vocab_size, shape, device=device)
 
     errors = agreement(before, after, tokens(1, 256))
-    times = {}
+    steps, times = {}, {}
     cases = [(prefill, batch, options.prompt, 8) for batch in options.prefill]
     cases += [(decode, batch, 128, 30) for batch in options.decode]
     for kind, batch, length, rounds in cases:
         prompt = tokens(batch, length)
         name = f"{kind.__name__} {batch} x {length if kind is prefill else 1}"
-        times[name] = fastest([kind(before, prompt), kind(after, prompt)], device, rounds)
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
-    return {"device": hardware, **settings, "logit_error": errors, "milliseconds": times}
+        steps[name] = kind(after, prompt)
+        times[name] = fastest([kind(before, prompt), steps[name]], device, rounds)
+    on_gpu = device.type == "cuda"
+    return {
+        "device": torch.cuda.get_device_name(device) if on_gpu else "cpu",
+        **settings,
+        "logit_error": errors,
+        "milliseconds": times,
+        # Last, since launches stay slower once the profiler has run.
+        "kernels": {name: our_kernels(step) for name, step in steps.items() if on_gpu},
+    }
 
 
 def main():
@@ -119,6 +136,10 @@ def main():
     print(f"{'batch x tokens':<20}{'before, ms':>12}{'after, ms':>12}{'speed-up':>10}")
     for name, (before, after) in results["milliseconds"].items():
         print(f"{name:<20}{before:>12.2f}{after:>12.2f}{before / after:>9.2f}x")
+    for name, kernels in results["kernels"].items():
+        print(f"opweld's kernels in {name}:")
+        for kernel, (microseconds, launches) in kernels.items():
+            print(f"{microseconds:>10.1f} us in {launches:>2}  {kernel[:120]}")
     if options.json:
         options.json.write_text(json.dumps(results, indent=2))
 

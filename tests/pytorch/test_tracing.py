@@ -62,6 +62,15 @@ def test_a_counted_output_feeds_other_operators(ops):
         assert_same(compiled(x), chain(x))
 
 
+def test_the_older_tracers(ops):
+    def call(x):
+        return torch.ops.features.attributes(x, repeats=2)
+
+    x = numbers(3)
+    for traced in (torch.fx.symbolic_trace(call), torch.jit.script(call), torch.jit.trace(call, x)):
+        assert_same(traced(-x), -x.repeat(2))
+
+
 def test_tracing_refuses_with_our_message(ops):
     compiled = torch.compile(
         lambda x, w: ops.project(x, w) + 1, fullgraph=True, backend="aot_eager"
