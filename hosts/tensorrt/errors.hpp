@@ -41,6 +41,12 @@ std::invoke_result_t<Body> attempt(std::invoke_result_t<Body> failure, const Bod
   }
 }
 
+// For an object that TensorRT will own. Call it inside `attempt`.
+template <class Object, class... Arguments>
+Object* hand_over(const Arguments&... arguments) {
+  return new Object(arguments...);
+}
+
 inline constexpr int32_t kFailed = -1;
 
 // TensorRT's status for a `body` that has no result.

@@ -77,7 +77,7 @@ class Plugin final : public Building<Runtime, nv::IPluginV3OneBuild, nv::Dynamic
 
   // Clones share the instance, which is immutable, and each has its own plan.
   nv::IPluginV3* clone() noexcept override {
-    return attempt(nullptr, [this] { return new Plugin(layer_); });
+    return attempt(nullptr, [this] { return hand_over<Plugin>(layer_); });
   }
 
   int32_t getOutputShapes(const nv::DimsExprs* in, int32_t inputs,
@@ -101,9 +101,9 @@ class Creator final : public Named<nv::IPluginCreatorV3One> {
   nv::IPluginV3* createPlugin(const char* /*name*/, const nv::PluginFieldCollection* fields,
                               nv::TensorRTPhase phase) noexcept override {
     return attempt(nullptr, [&] {
-      return new Plugin(phase == nv::TensorRTPhase::kBUILD
-                            ? define_layer(source_, fields)
-                            : load_layer(source_, fields, source_.device));
+      return hand_over<Plugin>(phase == nv::TensorRTPhase::kBUILD
+                                   ? define_layer(source_, fields)
+                                   : load_layer(source_, fields, source_.device));
     });
   }
 

@@ -21,7 +21,8 @@ class SafePlugin final
   using Building::Building;
 
   nv::IPluginV3* clone() noexcept override {
-    return attempt(nullptr, [this] { return new SafePlugin(layer_, recorder()); }, recorder());
+    return attempt(
+        nullptr, [this] { return hand_over<SafePlugin>(layer_, recorder()); }, recorder());
   }
 
   int32_t getSymbolicOutputShapes(const nv::DimsExprs* in, int32_t inputs, nv::DimsExprs* out,
@@ -54,7 +55,7 @@ class SafeCreator final : public SafeRuntimeCreator {
 
  private:
   nv::IPluginV3* define(const nv::PluginFieldCollection* fields) const override {
-    return new SafePlugin(define_layer(source_, fields), getSafeRecorder());
+    return hand_over<SafePlugin>(define_layer(source_, fields), getSafeRecorder());
   }
 };
 

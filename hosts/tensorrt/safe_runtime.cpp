@@ -53,7 +53,7 @@ nv::IPluginCapability* SafeRuntime::getCapabilityInterface(nv::PluginCapabilityT
 }
 
 nv::IPluginV3* SafeRuntime::clone() noexcept {
-  return attempt(nullptr, [this] { return new SafeRuntime(layer_, recorder_); }, recorder_);
+  return attempt(nullptr, [this] { return hand_over<SafeRuntime>(layer_, recorder_); }, recorder_);
 }
 
 int32_t SafeRuntime::initResource(const safe::ISafePluginResourceContext* context) noexcept {
@@ -130,7 +130,7 @@ nv::IPluginV3* SafeRuntimeCreator::createPlugin(const char* /*name*/,
                                                 nv::TensorRTPhase phase) noexcept {
   const auto create = [&]() -> nv::IPluginV3* {
     if (phase == nv::TensorRTPhase::kBUILD) return define(fields);
-    return new SafeRuntime(load_layer(source_, fields, source_.device), recorder_);
+    return hand_over<SafeRuntime>(load_layer(source_, fields, source_.device), getSafeRecorder());
   };
   return attempt(nullptr, create, recorder_);
 }

@@ -73,7 +73,8 @@ nv::IPluginCreatorInterface* find_safe_creator(const char* space, const char* na
         std::string_view(space) != library->tensorrt_namespace)
       return nullptr;
     for (const OpweldOp* op : library.ops()) {
-      if (std::string_view(name) == op->model_name) return new Creator({library, *op, kCuda});
+      if (std::string_view(name) == op->model_name)
+        return hand_over<Creator>(Operator{library, *op, kCuda});
     }
     return nullptr;
   });

@@ -155,7 +155,7 @@ COUNT_ALLOCATIONS = """
     cases = [(ops.running_sum, {}), (ops.nested, {}), (ops.project, {"w": ramp(3, 4)})]
     for operator, keywords in cases:
         profile = [Tensor("float32", (9, 3), low=(1, 3))]
-        # CUDA allocates when it first loads a kernel; another instance makes it do that.
+        # CUDA may allocate when it first loads a kernel; another instance makes it do that.
         for is_counted in [False, True] if device == "cuda" else [True]:
             context, engine = deploy(operator, profile, device, True, **keywords)
             for rows in 9, 1, 9:

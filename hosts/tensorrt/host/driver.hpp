@@ -3,6 +3,7 @@
 
 #include <opweld/abi.h>
 
+#include <exception>
 #include <memory>
 #include <vector>
 
@@ -24,7 +25,7 @@ struct Arguments {
 };
 
 // The plugin said no, and has given its reason to the logger or the recorder.
-struct Refusal {};
+struct Refusal : std::exception {};
 
 class Plugin {
  public:

@@ -18,10 +18,10 @@ bool guarded(const Body& body) noexcept {
   try {
     body();
     return true;
-  } catch (const std::exception& error) {
-    note(Channel::Host, error.what());
   } catch (const Refusal&) {
     if (message().text[0] == '\0') note(Channel::Host, "the plugin failed, and gave no reason");
+  } catch (const std::exception& error) {
+    note(Channel::Host, error.what());
   }
   return false;
 }
