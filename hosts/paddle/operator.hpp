@@ -3,6 +3,7 @@
 
 #include <paddle/phi/api/ext/op_meta_info.h>
 
+#include <list>
 #include <opweld/library.hpp>
 
 #include "../common/instance_cache.hpp"
@@ -20,9 +21,9 @@ class PaddleOperator {
   PaddleOperator(Library library, const OpweldOp& op) : cache_(library, op), op_(op) {}
 
   void declare(paddle::OpMetaInfoBuilder& builder) const {
-    std::vector<std::string> attributes;
+    std::vector<std::string> attributes(op_.attribute_count);
     for (int i = 0; i < op_.attribute_count; ++i) {
-      attributes.push_back(paddle_declaration(*op_.attributes[i]));
+      attributes[i] = paddle_declaration(*op_.attributes[i]);
     }
     builder.Inputs(input_names()).Outputs(output_names()).Attrs(std::move(attributes));
   }
@@ -82,7 +83,9 @@ class PaddleOperator {
     const paddle::Tensor* first = nullptr;
     std::list<paddle::Tensor> copies;
     for (int i = 0; i < op_.input_count; ++i) {
-      const paddle::Tensor& input = without_onednn(call.InputAt(i), copies);
+      const paddle::Tensor& given = call.InputAt(i);
+      const paddle::Tensor& input =
+          is_onednn(given) ? copies.emplace_back(from_onednn(given)) : given;
       tensors[i] = from_paddle(input, op_, i);
       inputs[i] = tensors[i].data;
       if (first == nullptr && input.defined()) first = &input;
@@ -133,8 +136,8 @@ class PaddleOperator {
 
   // Counts are left out: outputs are cut to their true size instead.
   std::vector<std::string> output_names() const {
-    std::vector<std::string> names;
-    for (int i = 0; i < visible_outputs(op_); ++i) names.emplace_back(op_.outputs[i]->name);
+    std::vector<std::string> names(visible_outputs(op_));
+    for (size_t i = 0; i < names.size(); ++i) names[i] = op_.outputs[i]->name;
     return names;
   }
 

@@ -7,7 +7,6 @@
 #include <paddle/phi/core/dense_tensor.h>
 #include <paddle/phi/kernels/onednn_to_paddle_layout_kernel.h>
 
-#include <list>
 #include <opweld/value.hpp>
 #include <utility>
 
@@ -54,16 +53,19 @@ inline void* address(const paddle::Tensor& tensor) {
 }
 
 // Paddle Inference hands a custom operator whatever layout oneDNN left: blocked, and with the
-// dimensions of an NHWC tensor rotated. This is the step that it puts before its own operators.
-inline const paddle::Tensor& without_onednn(const paddle::Tensor& tensor,
-                                            std::list<paddle::Tensor>& copies) {
-  if (!tensor.defined() || tensor.layout() != phi::DataLayout::ONEDNN) return tensor;
+// dimensions of an NHWC tensor rotated.
+inline bool is_onednn(const paddle::Tensor& tensor) {
+  return tensor.defined() && tensor.layout() == phi::DataLayout::ONEDNN;
+}
+
+// The step that Paddle puts before its own operators.
+inline paddle::Tensor from_onednn(const paddle::Tensor& tensor) {
   const auto plain = std::make_shared<phi::DenseTensor>();
   phi::OneDNN2PaddleLayout(
       *static_cast<phi::CPUContext*>(phi::DeviceContextPool::Instance().Get(phi::CPUPlace())),
       static_cast<const phi::DenseTensor&>(*tensor.impl()), static_cast<int>(phi::DataLayout::ANY),
       plain.get());
-  return copies.emplace_back(plain);
+  return paddle::Tensor(plain);
 }
 
 // Valid while the tensor lives.
