@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import opweld
+from opweld.build import find_compiler
 from opweld.cli import main
 
 onnx = pytest.importorskip("onnx")
@@ -63,7 +64,7 @@ def test_without_a_model_it_lists_the_machine(capsys, features):
     assert main(["doctor", str(features.path)]) == 0
     printed = capsys.readouterr().out
     assert f"onnxruntime {onnxruntime.__version__}" in printed
-    assert shutil.which("c++") in printed
+    assert find_compiler()[0] in printed
     assert "RunningSumNd, version 2" in printed
     assert opweld.library_path() in printed
 

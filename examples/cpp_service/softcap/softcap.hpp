@@ -5,8 +5,7 @@
 
 template <class T>
 struct Softcap {
-  static constexpr opweld::About about{.summary = "Squeezes each value into (-cap, cap).",
-                                       .independent = true};
+  static constexpr opweld::About about{.summary = "cap * tanh(x / cap)", .independent = true};
 
   opweld::In<T> x{"x", "[...]"};
   opweld::Out<T> y{"y", "[...]"};

@@ -135,7 +135,7 @@ def _count_outputs(node: Node, schema: Schema) -> None:
 def _choose_variant(
     instance: opweld.Instance, schema: Schema, tensors: list[Tensor | None]
 ) -> Variant | None:
-    types = [tensor and tensor.dtype for tensor in tensors]
+    types = [tensor.dtype if tensor else None for tensor in tensors]
     for index, dtype in enumerate(types):
         wanted = dict.fromkeys(variant.inputs[index] for variant in schema.variants)
         if dtype and dtype not in wanted:  # perhaps one that opweld has no name for
@@ -148,7 +148,7 @@ def _choose_variant(
 def _output_shapes(
     instance: opweld.Instance, schema: Schema, tensors: list[Tensor | None]
 ) -> list[tuple[int, ...]]:
-    high = [tensor and tensor.shape for tensor in tensors]
+    high = [tensor.shape if tensor else None for tensor in tensors]
     for index, (info, tensor) in enumerate(zip(schema.inputs, tensors, strict=True)):
         if tensor and tensor.is_constant and info.weight and is_flat(info.shape):
             high[index] = (-1,)  # such a constant may have any shape
