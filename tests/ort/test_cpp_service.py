@@ -1,5 +1,6 @@
 """examples/cpp_service, built as a user builds it, and run with no Python."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -42,6 +43,7 @@ def build(request, built, tmp_path_factory):
     folder = tmp_path_factory.mktemp("build")
     architecture = os.environ.get("OPWELD_CUDA_ARCHITECTURES") or DEFAULT_ARCHITECTURES
     settings = [
+        "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
         f"-DCMAKE_PREFIX_PATH={opweld.cmake_prefix()};{sdk}",
         f"-DOPWELD_CUDA_ARCHITECTURES={architecture.split(';')[-1]}",
         f"-DCMAKE_CUDA_COMPILER={find_nvcc() or 'NOTFOUND'}",
@@ -72,6 +74,12 @@ def test_the_library_links_no_engine_and_has_its_kernels(build):
     assert "onnxruntime" not in call("ldd", build / "libsoftcap.so")
     kernels = opweld.load(build / "libsoftcap.so").ops.softcap.schema.kernels
     assert any(kernel.device == "cuda" for kernel in kernels) == bool(find_nvcc())
+
+
+def test_kernels_are_optimized_without_a_build_type(build):
+    commands = json.loads((build / "compile_commands.json").read_text())
+    flags = {Path(entry["file"]).name: entry["command"].split() for entry in commands}
+    assert "-O3" in flags["softcap.cpp"]
 
 
 def test_bad_input(build):
