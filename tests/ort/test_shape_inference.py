@@ -1,4 +1,5 @@
 import numpy as np
+import onnxruntime
 import pytest
 
 from opweld.onnxruntime import Session
@@ -21,6 +22,8 @@ ANY = ...  # an extent that got a name of its own
     ],
 )
 def test_output_shapes(features, name, inputs, attributes, expected):
+    if name == "project" and int(onnxruntime.__version__.split(".")[1]) < 24:
+        pytest.skip("an operator with optional inputs has shape inference from ONNX Runtime 1.24")
     node = Session(features.operator(name), [("float32", shape) for shape in inputs], attributes)
     shapes = [
         [ANY if str(extent).startswith("features_unknown") else extent for extent in output.shape]

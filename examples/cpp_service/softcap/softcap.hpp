@@ -5,11 +5,11 @@
 
 template <class T>
 struct Softcap {
-  static constexpr opweld::About about{.summary = "cap * tanh(x / cap)", .independent = true};
-
   opweld::In<T> x{"x", "[...]"};
   opweld::Out<T> y{"y", "[...]"};
   opweld::Attr<float> cap{"cap", 30.0F, {.min = 0.001, .max = 1000}};
+
+  static constexpr opweld::About about{.summary = "cap * tanh(x / cap)", .independent = true};
 
   OPWELD_HD void at(int64_t i) const { y[i] = cap * std::tanh(opweld::Acc<T>{x[i]} / cap); }
 
