@@ -87,7 +87,7 @@ def test_a_fault_is_named_once(report, name):
 
 
 def test_the_run_goes_on_after_a_hang(faulty):
-    report = run(faulty, "NeverReturns", timeout=1, probes=["long", "repeat", "strided"])
+    report = run(faulty, "NeverReturns", timeout=0.5, probes=["long", "strided"])
     expect_named(report.failures, *ON_CPU["NeverReturns"])
     later = {r.kernel: r.status for r in report.results if r.probe == "strided"}
     assert later["never_returns"] == "passed"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import math
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -76,8 +78,7 @@ class Frame:
 
         self._cuda = node.operator.library.native.cuda if node.device == "cuda" else None
         if self._cuda:
-            self._device_memory = _driver.Memory(self._size)
-            self.address = self._device_memory.handle
+            self.address = _lend_device_memory(self, self._size)
         else:
             self._memory = aligned_bytes(self._size)
             self.address = self._memory.ctypes.data
@@ -164,6 +165,21 @@ class Frame:
             if place in self._outputs:
                 raise Fault("overrun", f"it wrote {where} the output '{place.name}'")
             raise Fault("input-modified", f"it wrote {where} the input '{place.name}'")
+
+
+_spare_memory: dict[int, list[_driver.Memory]] = collections.defaultdict(list)
+
+
+def _lend_device_memory(frame: Frame, size: int) -> int:
+    """For as long as the frame lives. To allocate and free on a GPU takes longer than a trial."""
+    rounded = 1 << (size - 1).bit_length()
+    spare = _spare_memory[rounded]
+    try:
+        memory = spare.pop()
+    except IndexError:
+        memory = _driver.Memory(rounded)
+    weakref.finalize(frame, spare.append, memory)
+    return memory.handle
 
 
 def aligned_bytes(size: int, shift: int = 0) -> Array:

@@ -30,7 +30,7 @@ def judge(sample: Sample, results: Sequence[Array], is_reference: bool = False) 
         trusts_plain = sample.oracle.against is None and not (is_reference and is_float(kind))
         if got.shape == expected.shape:
             _judge_values(sample, index, got, trusts_plain)
-        elif info.count is None or sample.oracle.against or not _equal(got, sample.plain[index]):
+        elif info.count is None or sample.oracle.against or not same_bits(got, sample.plain[index]):
             shapes = f"{list(expected.shape)}, got {list(got.shape)}"
             raise Fault("shape", f"'{info.name}' must have shape {shapes}")
 
@@ -39,9 +39,10 @@ def outside(got: Array, expected: Array, allowed: Array | float) -> Array:
     """Which elements are further than allowed from those expected."""
     if not is_float(got.dtype) and not np.any(allowed):
         return np.asarray(got != expected)
-    have, want = got.astype(np.float64), expected.astype(np.float64)
-    right = (have == want) | (np.abs(have - want) <= allowed) | (np.isnan(have) & np.isnan(want))
+    have, want = got.astype(np.float64), expected.astype(np.float64, copy=False)
+    right = np.abs(have - want) <= allowed
     if is_float(got.dtype) and not right.all():
+        right |= (have == want) | (np.isnan(have) & np.isnan(want))
         largest = float(ml_dtypes.finfo(got.dtype).max)
         right |= np.isinf(have) & (want * np.sign(have) + allowed >= largest)
     return np.asarray(~right)
@@ -49,7 +50,14 @@ def outside(got: Array, expected: Array, allowed: Array | float) -> Array:
 
 def different_bits(got: Array, expected: Array) -> Array:
     """One NaN is as good as another."""
-    return np.asarray((bits(got) != bits(expected)) & ((got == got) | (expected == expected)))
+    differs = np.asarray(bits(got) != bits(expected))
+    return (
+        np.asarray(differs & ((got == got) | (expected == expected))) if differs.any() else differs
+    )
+
+
+def same_bits(got: Array, expected: Array) -> bool:
+    return got.shape == expected.shape and not different_bits(got, expected).any()
 
 
 def describe_difference(name: str, wrong: Array, got: Array, other: Array, label: str) -> str:
@@ -62,14 +70,13 @@ def describe_difference(name: str, wrong: Array, got: Array, other: Array, label
 
 def _judge_values(sample: Sample, index: int, got: Array, trusts_plain: bool) -> None:
     expected = sample.expected[index]
-    if not outside(got, expected, tolerance.allowed(sample, index)).any():
+    wrong = outside(got, expected, tolerance.at_first(sample, index))
+    if not wrong.any():
         return
     # Only now is it worth more runs of the oracle.
-    terms = tolerance.measure_terms(sample, index)
-    allowed = tolerance.allowed(sample, index, terms)
-    wrong = outside(got, expected, allowed)
+    allowed = tolerance.at_most(sample, index)
     have, want = got.astype(np.float64), expected.astype(np.float64)
-    wrong &= ~tolerance.order_decides(sample, index, have)
+    wrong = outside(got, expected, allowed) & ~tolerance.order_decides(sample, index, have)
     is_extreme = got.dtype != np.float64 and tolerance.may_overflow(sample)
     if is_extreme:
         wrong &= np.isfinite(have) | ~np.isfinite(want)
@@ -92,10 +99,6 @@ def _judge_values(sample: Sample, index: int, got: Array, trusts_plain: bool) ->
         "precision" if is_slight and np.isfinite(error[at]) else "values",
         f"{message}; {wrong.sum()} of {wrong.size} elements are wrong",
     )
-
-
-def _equal(got: Array, expected: Array) -> bool:
-    return got.shape == expected.shape and not different_bits(got, expected).any()
 
 
 def _show(value: np.generic, digits: int = 7) -> str:

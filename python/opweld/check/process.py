@@ -34,6 +34,12 @@ _FORK, _FORK_WITH_TORCH, _END = b"f", b"t", b"e"
 _SECONDS_TO_START = 300
 _STATUS = struct.Struct("i")
 _SHOWN_LINES = 5
+_DEFAULTS = {
+    "OPWELD_NUM_THREADS": "3",  # they divide a loop unevenly, even on one core
+    # Keeping freed memory spares the page faults of every trial's tensors.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
 _SIGNALS = {
     signal.SIGSEGV: "a bad address",
     signal.SIGBUS: "a bad address",
@@ -54,8 +60,8 @@ class Process:
         self.is_fresh = True  # no trial has run in this worker
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - `close` does
         self._control, theirs = socket.socketpair()
-        # Three threads divide a loop unevenly, even on one core. BLAS's would not survive a fork.
-        environment = {"OPWELD_NUM_THREADS": "3", **os.environ, "OPENBLAS_NUM_THREADS": "1"}
+        # BLAS's threads would not survive a fork.
+        environment = {**_DEFAULTS, **os.environ, "OPENBLAS_NUM_THREADS": "1"}
         with theirs:
             self._helper = subprocess.Popen(
                 [sys.executable, "-c", _START, json.dumps(sys.path), str(theirs.fileno())],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import shlex
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from opweld.check.case import Case
@@ -106,7 +106,9 @@ class Report:
         tally.skipped += 1
         tally.reason = tally.reason or reason
 
-    def fail(self, target: Target, finding: Finding, case: Case | None) -> None:
+    def fail(
+        self, target: Target, finding: Finding, case: Case | None, timeout: float | None = None
+    ) -> None:
         """Without a case, it failed before any could run."""
         stage, schema = finding.stage, self.schemas[target.operator]
         self._tallies[target, stage.probe].failed = True
@@ -125,7 +127,7 @@ class Report:
                 inputs=stage.inputs,
                 hint=hint,
                 command=self._command(
-                    target, stage.probe, text if finding.cause != "history" else None
+                    target, stage.probe, text if finding.cause != "history" else None, timeout
                 ),
             )
         )
@@ -155,13 +157,14 @@ class Report:
         kernel = target.kernel_name(self.schemas[target.operator])
         return target.operator, target.engine, target.device, kernel
 
-    def _command(self, target: Target, probe: str, case: str | None) -> str:
+    def _command(self, target: Target, probe: str, case: str | None, timeout: float | None) -> str:
         operator, engine, device, kernel = self._names(target)
         words = ["opweld", "check", *self.source, "--op", operator, "--engine", engine]
         words += ["--device", device] if device != "cpu" else []
         words += ["--kernel", kernel] if target.kernel != ANY_KERNEL else []
         words += ["--probe", probe, "--case", case] if case else []
-        for name in ("against", "seed", "timeout"):
-            if (value := getattr(self.options, name)) != getattr(Options, name):
+        options = replace(self.options, timeout=timeout or self.options.timeout)
+        for name in ("against", "seed", "draws", "timeout"):
+            if (value := getattr(options, name)) != getattr(Options, name):
                 words += [f"--{name}", str(value)]
         return shlex.join(words)

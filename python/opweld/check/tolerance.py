@@ -1,15 +1,17 @@
 """How far a right kernel's result may be from the oracle's.
 
-    allowed = eps(output type) * |y|  +  u * (16 + 4 sqrt(n)) * (|y| + size of the terms)
+    allowed = 2 eps(output type) * |y|  +  u * (16 + 4 sqrt(n)) * (|y| + size of the terms)
 
-The first part is the rounding of the result. The second is arithmetic in float, whose unit roundoff
-is u: a few roundings, and the random walk of a sum of n terms. TF32 and half-precision accumulators
-have a u that is 8,192 times larger, so they do not fit.
+The first part is the rounding of the result, and of the few factors that a fused operator stores in
+its type on the way. The second is arithmetic in float, whose unit roundoff is u: a few roundings,
+and the random walk of a sum of n terms. TF32 and half-precision accumulators have a u that is 8,192
+times larger, so they do not fit.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 
@@ -21,31 +23,42 @@ from opweld.check.engines import Array
 from opweld.check.outcome import Skipped
 from opweld.check.sample import Sample
 
+_KEPT = 8  # kernels take their turns on a sample, and each has a few results
 _PROBES = 4  # runs of the oracle for each estimate
 _HUGE = 1e30  # stands in for infinity; also a float
 
 
-def allowed(sample: Sample, index: int, terms: Array | float | None = None) -> Array:
-    """For each element of a result. By default the terms are as large as typical results."""
+@functools.lru_cache(maxsize=_KEPT)
+def at_first(sample: Sample, index: int) -> Array:
+    """For each element of a result, if the terms are as large as typical results. Most are."""
+    return _allowed(sample, index, lambda: typical(finite_size(sample.expected[index])))
+
+
+@functools.lru_cache(maxsize=_KEPT)
+def at_most(sample: Sample, index: int) -> Array:
+    """The same with the terms measured, which takes more runs of the oracle."""
+    return _allowed(sample, index, lambda: _measure_terms(sample, index))
+
+
+def _allowed(sample: Sample, index: int, terms: Callable[[], Array | float]) -> Array:
     info, kind = sample.oracle.operator.schema.results[index], sample.variant.outputs[index]
     expected = sample.expected[index]
     size = finite_size(expected)
     if not is_float(kind):
-        return (info.atol or 0) + (info.rtol or 0) * size
-    # An oracle that is itself rounded may have gone the other way, also at an earlier step.
-    roundings = 1 if expected.itemsize > np.dtype(kind).itemsize else 2
-    relative = roundings * epsilon(kind) if info.rtol is None else info.rtol
+        return np.asarray((info.atol or 0) + (info.rtol or 0) * size)
+    # An oracle that is itself rounded may have gone the other way.
+    steps = 2 if expected.itemsize > np.dtype(kind).itemsize else 3
+    relative = steps * epsilon(kind) if info.rtol is None else info.rtol
     if info.atol is not None:
-        return info.atol + relative * size
+        return np.asarray(info.atol + relative * size)
     types = sample.variant.inputs + sample.variant.outputs
     arithmetic = "float64" if all(t == "float64" for t in types if is_float(t)) else "float32"
     noise = epsilon(arithmetic) / 2 * (16 + 4 * math.sqrt(_sum_length(sample, expected.size)))
     underflow = max(float(ml_dtypes.finfo(kind).smallest_subnormal), np.finfo(arithmetic).tiny)
-    terms = typical(size) if terms is None else terms
-    return np.asarray(relative * size + noise * (size + terms) + underflow)
+    return np.asarray(relative * size + noise * (size + terms()) + underflow)
 
 
-def measure_terms(sample: Sample, index: int) -> Array:
+def _measure_terms(sample: Sample, index: int) -> Array:
     """The size of the terms behind each element, which cancellation hides from the result.
 
     Random relative changes of the inputs move a sum by the root of its terms' squares. Results for
@@ -100,8 +113,9 @@ def may_overflow(sample: Sample) -> bool:
 
 
 def finite_size(values: Array) -> Array:
-    size = np.abs(values.astype(np.float64))
-    return np.where(np.isfinite(size), size, 0)
+    size = np.asarray(np.abs(values.astype(np.float64, copy=False)))
+    size[~np.isfinite(size)] = 0
+    return size
 
 
 def typical(sizes: Array) -> float:

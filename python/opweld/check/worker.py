@@ -21,7 +21,7 @@ from opweld.check.options import Options
 from opweld.check.outcome import Fault, Skipped
 from opweld.check.rig import Rig
 from opweld.check.sample import Oracle, Sample
-from opweld.check.trial import SHAPE_PROBES, Abilities, Finding, Stage, Trial
+from opweld.check.trial import SHAPE_PROBES, Abilities, Finding, Stage, Target, Trial
 
 # In timeouts. Frameworks take their time to load, and to compile a call; references are slow.
 _PATIENCE_TO_LOAD = 60
@@ -36,6 +36,7 @@ class Worker:
     def __init__(self, connection: Connection, path: str, engine: str, options: Options) -> None:
         self._connection, self._path, self._name, self._options = connection, path, engine, options
         self._stage = Stage()
+        self._passed: set[tuple[Target, Case]] = set()  # plain calls, in this process
         self._sample = functools.lru_cache(maxsize=8)(self._make_sample)
 
     def serve(self) -> None:
@@ -78,7 +79,9 @@ class Worker:
         if trial.saved is not None:
             probes.life.load(rig, trial.saved)
             return None
-        rig.verify(rig.sample)
+        if (target, trial.case) not in self._passed or not is_plain_first:
+            rig.verify(rig.sample)
+            self._passed.add((target, trial.case))
         if not is_plain_first:
             return None
         self._enter(replace(self._stage, probe=trial.probe))

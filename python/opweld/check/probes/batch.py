@@ -56,8 +56,7 @@ def _compare(
         before = whole[index][part]
         wrong = different_bits(got, before)
         if wrong.any() and not rig.schema.same_bits:
-            terms = tolerance.measure_terms(rig.sample, index)
-            wrong = outside(got, before, 2 * tolerance.allowed(rig.sample, index, terms)[part])
+            wrong = outside(got, before, 2 * tolerance.at_most(rig.sample, index)[part])
         if wrong.any():
             claim = "the same bits" if rig.schema.same_bits else "independent rows"
             message = describe_difference(info.name, wrong, got, before, "in the first batch")

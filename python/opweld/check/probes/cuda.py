@@ -31,6 +31,7 @@ def graph(rig: Rig) -> None:
     frame = rig.native.frame(rig.sample.inputs, _dirty())
     replays = [(other, rig.native.frame(other.inputs, _dirty()).image), (rig.sample, frame.image)]
     stream = _driver.Stream()
+    rig.call(rig.sample.inputs)  # engines also make one ordinary call first
     rig.announce("the call is being captured", rig.sample.inputs)
     try:
         captured = _driver.Graph(stream, lambda: frame.launch(stream.handle))

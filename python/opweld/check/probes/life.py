@@ -12,6 +12,7 @@ from opweld import _driver
 from opweld.check.case import Case
 from opweld.check.engines import Array
 from opweld.check.engines.native import NativeFunction
+from opweld.check.judge import same_bits
 from opweld.check.outcome import Unfit
 from opweld.check.rig import Rig
 from opweld.check.sample import Sample
@@ -25,6 +26,7 @@ def resize(rig: Rig) -> None:
     if not samples:
         raise Unfit("it takes no other shape")
     previous = rig.sample
+    rig.call(previous.inputs)
     for sample in [*samples, samples[0], rig.sample]:
         before, now = (s.case.text(rig.schema) for s in (previous, sample))
         rig.verify(sample, f"'{now}' follows '{before}'")
@@ -35,7 +37,7 @@ def clone(rig: Rig) -> None:
     """The clone outlives its original, and runs after an unlike instance was made and used."""
     sample, node = rig.sample, rig.node(rig.sample)
     copy = rig.engine.load(node, rig.engine.save(node))
-    del rig.function
+    vars(rig).pop("function", None)
     fitting = (d.case for d in rig.drawer.other_attributes(sample.case) if node.kernel in d.kernels)
     unlike = sample.oracle.sample(replace(next(fitting, sample.case), seed=sample.case.seed + 1))
     rig.function = rig.engine.prepare(rig.node(unlike))
@@ -59,16 +61,16 @@ def load(rig: Rig, saved: bytes) -> None:
 def threads(rig: Rig) -> None:
     samples = [rig.sample, *map(rig.sample.oracle.sample, _neighbours(rig)[-2:])]
     samples += [rig.sample.redrawn(salt) for salt in range(1, 1 + _THREADS - len(samples))]
-    for sample in samples:
-        rig.verify(sample)
+    alone = [rig.call(sample.inputs) for sample in samples]
     barrier = threading.Barrier(_THREADS)
     tasks = [_calls(rig, sample, barrier) for sample in samples]
     rig.announce(f"{_THREADS} threads share one instance", rig.sample.inputs)
     with ThreadPoolExecutor(_THREADS) as pool:
         futures = [pool.submit(task) for task in tasks]
-    for sample, future in zip(samples, futures, strict=True):
+    for sample, before, future in zip(samples, alone, futures, strict=True):
         for results in future.result():
-            rig.judge(sample, results)
+            if not all(map(same_bits, results, before)):
+                rig.judge(sample, results)
 
 
 def _calls(

@@ -6,7 +6,7 @@ import numpy as np
 
 from opweld.check.data import is_float
 from opweld.check.judge import describe_difference, different_bits
-from opweld.check.outcome import Fault, Unfit
+from opweld.check.outcome import Fault, Skipped, Unfit
 from opweld.check.rig import Rig
 
 _REPEATS = 4
@@ -15,13 +15,12 @@ _REPEATS = 4
 def nonfinite(rig: Rig) -> None:
     """Only one element is planted at a time, so that the rest of the results stay finite."""
     infos = rig.schema.inputs
-    open_inputs = [
-        (i, x)
-        for i, x in rig.free_inputs()
-        if x.size and is_float(x.dtype) and infos[i].low is None and infos[i].high is None
-    ]
+    floats = [(i, x) for i, x in rig.free_inputs() if x.size and is_float(x.dtype)]
+    open_inputs = [(i, x) for i, x in floats if infos[i].low is None and infos[i].high is None]
+    if not floats:
+        raise Unfit("it has no floating input")
     if not open_inputs:
-        raise Unfit("no floating input is free of a declared range")
+        raise Skipped("every floating input has a range, which NaN and infinity are outside")
     for index, x in open_inputs:
         middle = x.size // 2
         # A run of -inf is what a mask looks like.
