@@ -1,5 +1,9 @@
 // Registers operators while the program runs. opweld.paddle compiles this on first use.
 #if __has_include(<paddle/phi/api/ext/op_meta_info.h>)
+#if __has_include(<Python.h>)
+#include "direct.hpp"
+#endif
+
 #include <array>
 
 #include "callbacks.hpp"
@@ -49,6 +53,18 @@ extern "C" OPWELD_EXPORT const char* opweld_paddle_add(const OpweldLibrary* tabl
   message = error.what();
   return message.c_str();
 }
+
+#if __has_include(<Python.h>)
+extern "C" OPWELD_EXPORT PyObject* opweld_paddle_direct(const OpweldLibrary* table,
+                                                        const char* name, const char* state,
+                                                        size_t size) try {
+  const Library library(table);
+  return direct_function(Instance::load(library, library.op(name), {state, size}));
+} catch (const std::exception& error) {
+  PyErr_SetString(PyExc_RuntimeError, error.what());
+  return nullptr;
+}
+#endif
 
 }  // namespace opweld::hosts
 #endif

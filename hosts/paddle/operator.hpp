@@ -3,12 +3,11 @@
 
 #include <paddle/phi/api/ext/op_meta_info.h>
 
-#include <list>
 #include <opweld/library.hpp>
 
 #include "../common/instance_cache.hpp"
 #include "attributes.hpp"
-#include "tensors.hpp"
+#include "run.hpp"
 
 namespace opweld::hosts {
 
@@ -78,46 +77,9 @@ class PaddleOperator {
 
   // An eager call comes straight here, without the two functions above.
   void run(paddle::CustomOpKernelContext& call) {
-    OpweldTensor tensors[OPWELD_MAX_TENSORS];
-    const void* inputs[OPWELD_MAX_TENSORS];
-    const paddle::Tensor* first = nullptr;
-    std::list<paddle::Tensor> copies;
-    for (int i = 0; i < op_.input_count; ++i) {
-      const paddle::Tensor& given = call.InputAt(i);
-      const paddle::Tensor& input =
-          is_onednn(given) ? copies.emplace_back(from_onednn(given)) : given;
-      tensors[i] = from_paddle(input, op_, i);
-      inputs[i] = tensors[i].data;
-      if (first == nullptr && input.defined()) first = &input;
-    }
-    const paddle::Place place = first != nullptr ? first->place() : paddle::CPUPlace();
-    const Instance created = instance(call.Attrs(), from_paddle(place));
-    OpweldPlan plan;
-    created.reshape(tensors, plan);
-
-    std::vector<paddle::Tensor> results;
-    results.reserve(op_.output_count);
-    void* outputs[OPWELD_MAX_TENSORS];
-    for (int i = 0; i < op_.output_count; ++i) {
-      results.push_back(paddle_empty(plan.outputs[i], created.output_type(plan, i), place));
-      outputs[i] = address(results.back());
-    }
-    // Paddle reuses GPU memory in stream order, so this may be freed once the work is enqueued.
-    paddle::Tensor workspace;
-    if (const auto bytes = static_cast<int64_t>(plan.workspace_bytes); bytes > 0) {
-      workspace = paddle_empty({1, {bytes}}, type_of<uint8_t>(), place);
-    }
-    const OpweldContext context{sizeof context, address(workspace), plan.workspace_bytes,
-                                paddle_stream(first), paddle_threads()};
-    created.run(plan, inputs, outputs, context);
-
-    const int visible = visible_outputs(op_);
-    for (int i = 0; i < visible; ++i) {
-      const int64_t rows = filled_rows(created, plan, outputs, i, context.stream);
-      if (rows >= 0) keep_rows(results[i], rows);
-    }
-    results.resize(visible);
-    call.ValidateAndAssignOutputs(results);
+    const std::vector<paddle::Tensor>& inputs = *call.AllMutableInput();
+    const OpweldDevice device = from_paddle(place_of(inputs));
+    call.ValidateAndAssignOutputs(run_on_paddle(instance(call.Attrs(), device), inputs));
   }
 
  private:

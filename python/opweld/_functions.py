@@ -62,7 +62,7 @@ class Registry:
 
 def function_of(
     operator: Operator,
-    specialize: Callable[[Schema, Instance, dict[str, Any]], Function],
+    specialize: Callable[[Operator, Instance, dict[str, Any]], Function],
     traced: type,
     module: str,
 ) -> Function:
@@ -90,7 +90,7 @@ def function_of(
         if len(by_state) + len(by_spelling) > 2 * MOST_SPECIALIZATIONS:
             by_state.clear()
             by_spelling.clear()
-        call = by_state[state] = by_state.get(state) or specialize(schema, instance, attributes)
+        call = by_state[state] = by_state.get(state) or specialize(operator, instance, attributes)
         if all(map(_is_plain, attributes.values())):
             by_spelling[spelling] = call
         return call

@@ -12,6 +12,27 @@ paddle = pytest.importorskip("paddle")
 from paddle_engine.tensors import to_numpy, to_paddle  # noqa: E402
 
 
+@pytest.fixture(params=["direct", "through Paddle"])
+def ops(ops, features, request, monkeypatch):
+    """Both ways of an eager call. Gradients and GPUs take the second."""
+    if request.param == "direct":
+        return ops
+    monkeypatch.setattr(opweld.paddle._adapter, "direct", lambda *_: lambda *_: None)
+    return opweld.paddle._functions(features)
+
+
+def test_plain_calls_go_directly(features, monkeypatch):
+    monkeypatch.setattr(paddle._C_ops, "_run_custom_op", None)
+    twice = opweld.paddle._functions(features).twice
+    x = paddle.to_tensor(draw(3), stop_gradient=False)
+    with paddle.no_grad():
+        assert_same(twice(x), 2 * draw(3))
+    y = twice(x.detach())
+    assert y.stop_gradient
+    (y * x).sum().backward()
+    assert_same(x.grad, 2 * draw(3))
+
+
 @pytest.mark.parametrize(("name", "inputs", "attributes"), GOOD)
 def test_calls(ops, features, name, inputs, attributes):
     outputs = getattr(ops, name)(*to_paddle(inputs), **attributes)
@@ -99,7 +120,8 @@ def test_concurrent_calls_on_paddles_threads(ops, features):
     paddle.base.core.set_num_threads(1)
 
 
-def test_registering_again(ops, features, tmp_path):
+def test_registering_again(features, tmp_path):
+    ops = opweld.paddle.register(features)
     assert opweld.paddle.register(features) is ops
     assert opweld.paddle.register(opweld.load(shutil.copy(features.path, tmp_path))) is ops
     other = tmp_path / "other.so"

@@ -10,8 +10,7 @@ from opweld._functions import Function, Loadable, Registry, function_of
 from opweld._native._core import Instance
 from opweld.jax import _ffi
 from opweld.jax._transforms import traceable
-from opweld.library import Library, Namespace, builtin
-from opweld.schema import Schema
+from opweld.library import Library, Namespace, Operator, builtin
 
 __all__ = ["export_checks", "ops", "register"]
 
@@ -24,8 +23,8 @@ def register(library: Loadable) -> Namespace[Function]:
     return _registry.register(library)
 
 
-def _specialize(schema: Schema, instance: Instance, _attributes: dict[str, Any]) -> Function:
-    compiled: Function = jax.jit(traceable(_ffi.Call(schema, instance)))
+def _specialize(operator: Operator, instance: Instance, _attributes: dict[str, Any]) -> Function:
+    compiled: Function = jax.jit(traceable(_ffi.Call(operator.schema, instance)))
     return compiled
 
 

@@ -5,16 +5,12 @@ The first import compiles the adapter against the installed Paddle.
 
 from __future__ import annotations
 
-import ctypes
-
 import paddle
 from paddle.jit.marker import unified
-from paddle.utils.cpp_extension import load_op_meta_info_and_register_op
 
 from opweld._functions import Function, Loadable, Registry, function_of
-from opweld._native._core import Error
 from opweld.library import Library, Namespace, builtin
-from opweld.paddle._build import HOSTS, build
+from opweld.paddle import _adapter
 from opweld.paddle._call import op_type, specialize
 
 __all__ = ["op_type", "ops", "register"]
@@ -26,18 +22,15 @@ def register(library: Loadable) -> Namespace[Function]:
 
 
 def _add(library: Library) -> Namespace[Function]:
-    names = [op_type(operator.schema).encode() for operator in library.ops]
-    table = ctypes.c_void_p(library.native.address)
-    if refusal := _adapter.opweld_paddle_add(table, (ctypes.c_char_p * len(names))(*names)):
-        raise Error(refusal.decode())
-    load_op_meta_info_and_register_op(_path)
+    _adapter.add(library, [op_type(operator.schema) for operator in library.ops])
+    return _functions(library)
+
+
+def _functions(library: Library) -> Namespace[Function]:
     functions = (function_of(op, specialize, paddle.pir.Value, __name__) for op in library.ops)
     # `unified` has to_static call the function as it is, on tensors or on a program's values.
     return Namespace({function.__name__: unified(function) for function in functions})
 
 
-_path = str(build(HOSTS / "paddle" / "adapter.cpp"))
-_adapter = ctypes.CDLL(_path)
-_adapter.opweld_paddle_add.restype = ctypes.c_char_p
 _registry = Registry(op_type, _add)
 ops = register(builtin())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sysconfig
 from pathlib import Path
 
 import paddle
@@ -21,7 +22,8 @@ def compile_flags() -> list[str]:
     flags = ["-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-fopenmp"]
     flags += ["-DPADDLE_WITH_CUSTOM_KERNEL", f"-I{INCLUDE}", f"-I{HOSTS}"]
     flags += ["-DPADDLE_WITH_CUDA"] if cuda else []
-    return flags + [f"-isystem{folder}" for folder in find_paddle_includes(cuda)]
+    folders = [*find_paddle_includes(cuda), sysconfig.get_path("include")]
+    return flags + [f"-isystem{folder}" for folder in folders]
 
 
 def link_flags() -> list[str]:
@@ -41,7 +43,7 @@ def build(source: Path) -> Path:
         what = f"building {source.name} for Paddle {paddle.__version__}"
         depend = ["-MMD", "-MF", str(rules), "-MT", "o"]
         run_tool([*compiler, *compiling, *depend, "-c", source, "-o", code], what)
-        run_tool([*compiler, "-shared", code, *linking, "-Wl,-z,defs", "-o", library], what)
+        run_tool([*compiler, "-shared", code, *linking, "-o", library], what)
         return prerequisites(rules)
 
     key = [

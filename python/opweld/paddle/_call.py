@@ -10,6 +10,8 @@ from paddle.base.dygraph.base import in_to_static_mode
 
 from opweld._functions import Function, all_inputs
 from opweld._native._core import Error, Instance
+from opweld.library import Operator
+from opweld.paddle import _adapter
 from opweld.schema import AttributeInfo, Schema
 
 
@@ -19,7 +21,8 @@ def op_type(schema: Schema) -> str:
     return name.replace("_grad", "_Grad")  # which Paddle would take for a gradient operator
 
 
-def specialize(schema: Schema, instance: Instance, given: dict[str, Any]) -> Function:
+def specialize(operator: Operator, instance: Instance, given: dict[str, Any]) -> Function:
+    schema = operator.schema
     head, count, single = (op_type(schema),), len(schema.inputs), len(schema.results) == 1
     spellings = list(schema.signature().parameters)[count:]  # "lambda" is lambda_
     attributes = tuple(
@@ -27,12 +30,15 @@ def specialize(schema: Schema, instance: Instance, given: dict[str, Any]) -> Fun
         for attribute, spelling in zip(schema.attributes, spellings, strict=True)
     )
     run, is_eager = paddle._C_ops._run_custom_op, paddle.in_dynamic_mode
+    direct, records_gradients = _adapter.direct(operator, instance), paddle.is_grad_enabled
 
     def call(*inputs: Any) -> Any:
         if len(inputs) != count:
             inputs = all_inputs(schema, inputs)
         if not is_eager():
             _check_node(schema, instance, inputs)
+        elif outputs := direct(records_gradients(), inputs):
+            return outputs[0] if single else tuple(outputs)
         try:
             outputs = run(*head + inputs + attributes)
         except (TypeError, ValueError):
