@@ -26,6 +26,7 @@ ON_CPU = {
     "StoresWholeVectors": ("odd", "overrun"),
     "ScratchTooSmall": ("values", "workspace-overrun"),
     "ReadsPastInput": ("values", "overread"),
+    "LoadsWholeVectors": ("page-end", "crash"),
     "SkipsLastRow": ("values", "unwritten"),
     "AddsToOutput": ("values", "unwritten"),
     "ForgetsCount": ("values", "unwritten"),

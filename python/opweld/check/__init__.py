@@ -45,8 +45,10 @@ def check(
     else:
         source = [os.fspath(library), *(f"--flag={flag}" for flag in flags)]
         library = opweld.load(library, flags=flags)
-    lists = [name for name in choices if getattr(Options, name, None) == ()]
-    options = Options(**choices | {n: (choices[n],) for n in lists if isinstance(choices[n], str)})
+    for name, value in choices.items():
+        if isinstance(value, str) and getattr(Options, name, None) == ():
+            choices[name] = [value]
+    options = Options(**choices)
     schemas = choose_operators(library, options.ops, options.against)
     _validate(options, schemas)
 

@@ -22,6 +22,7 @@ from opweld.schema import AttributeInfo, Variant
 
 _ROUND = (32, 64, 128)
 _ROUND_LEADING = (2, 4, 8)
+_POWERS = (2, 4, 8, 16, 32, 64, 128)
 _ODD = (3, 5, 7, 17, 33, 65, 127)
 _LONG = (4099, 4096, 1031, 1024, 259, 256)
 GRID_LIMIT = 65535  # of a CUDA grid, in y and z
@@ -189,17 +190,20 @@ class Drawer:
         for slot in extents:
             yield self.assess(easy.resized({slot: 1}), "ones")
             yield self.assess(easy.resized({slot: 0}), "empty")
-            yield self._longest(easy, slot)
+            yield from self._longest(easy, slot)
         for name, size in easy.sizes.items():
             if isinstance(size, tuple):
                 for other, probe in (((), "ones"), (size[-1:], "odd"), ((3, *size), "odd")):
                     yield self.assess(replace(easy, sizes={**easy.sizes, name: other}), probe)
 
-    def _longest(self, easy: Case, slot: Slot) -> Drawn | None:
+    def _longest(self, easy: Case, slot: Slot) -> Iterator[Drawn | None]:
+        """Once beside the easy sizes, which the same kernels take, and once at its full length."""
         few_rows = {other: min(n, 2) for other, n in easy.extents().items() if other[1] is not None}
-        cases = (easy.resized({**few_rows, slot: length}) for length in _LONG)
-        drawn = (self.assess(case, "long") for case in cases if work_of(case) <= _MOST_WORK)
-        return next(filter(None, drawn), None)
+        beside = [easy.resized({**few_rows, slot: length}) for length in _LONG]
+        full = [_within(case, _MOST_WORK, _POWERS, [slot]) for case in beside]
+        for cases in (beside, full):
+            drawn = (self.assess(case, "long") for case in cases if work_of(case) <= _MOST_WORK)
+            yield next(filter(None, drawn), None)
 
     def _past_grid_limit(self, easy: Case) -> Drawn | None:
         """Only independent rows are sure to be cheap in such numbers."""
@@ -267,7 +271,7 @@ class Drawer:
         case = Case(sizes | outline.sizes, attributes, types, seed=self.seed)
         fixed = [slot for slot in case.extents() if slot[0] in outline.sizes]
         if easy:
-            case = _within(case, _EASY_WORK, (2, 4, 8, 16, *_ROUND), fixed)
+            case = _within(case, _EASY_WORK, _POWERS, fixed)
         else:
             case = _within(case, _MOST_WORK // 4, _ANY, fixed)
         weights = self._with_constants(case).constants

@@ -102,4 +102,4 @@ def _judge_values(sample: Sample, index: int, got: Array, trusts_plain: bool) ->
 
 
 def _show(value: np.generic, digits: int = 7) -> str:
-    return f"{float(value):.{digits}g}" if is_float(value.dtype) else str(value)  # type: ignore[arg-type]
+    return f"{float(value):.{digits}g}" if is_float(value.dtype) else str(value)

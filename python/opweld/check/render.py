@@ -88,6 +88,10 @@ def _table(report: Report, results: Sequence[Result], paint: Paint) -> str:
         for device in sorted({device for name, device, _ in cells if name == operator}):
             found = (cells.get((operator, device, engine), []) for engine in report.engines)
             rows.append([operator, device, *(summarise(cell, paint) for cell in found)])
+    # Without a GPU, one row says as much as one for each operator.
+    on_gpu = [row for row in rows if row[1] == "cuda"]
+    if len(on_gpu) > 1 and all(r.status == "skipped" for r in results if r.device == "cuda"):
+        rows = [*(row for row in rows if row[1] != "cuda"), ["(all)", *on_gpu[0][1:]]]
     text = table(rows, right=range(2, len(rows[0])))
     notes = "".join(f"\n{name}: {NOTES[name]}" for name in report.engines if name in NOTES)
     return text + "\n* in part; the rest was skipped" * ("*" in text) + notes

@@ -14,6 +14,8 @@ from opweld.check.outcome import CAUSES
 from opweld.check.trial import PROBES, Finding, Target
 from opweld.schema import Schema
 
+_MOST_REASONS = 3
+
 Status = Literal["passed", "failed", "skipped"]
 
 
@@ -45,7 +47,7 @@ class Result:
     status: Status
     passed: int  # cases
     skipped: int
-    reason: str  # of the first skipped case
+    reason: str  # for which cases were skipped
 
 
 @dataclass
@@ -53,7 +55,7 @@ class _Tally:
     passed: int = 0
     skipped: int = 0
     failed: bool = False
-    reason: str = ""
+    reasons: list[str] = field(default_factory=list)
 
 
 @dataclass(repr=False)
@@ -85,7 +87,7 @@ class Report:
         for (target, probe), tally in list(self._tallies.items()):
             status: Status = "failed" if tally.failed else "passed" if tally.passed else "skipped"
             counts = tally.passed, tally.skipped
-            results.append(Result(*self._names(target), probe, status, *counts, tally.reason))
+            results.append(Result(*self._names(target), probe, status, *counts, "; ".join(tally.reasons)))
         operators = list(self.schemas)
         return sorted(
             results,
@@ -104,7 +106,8 @@ class Report:
     def skip(self, target: Target, probe: str, reason: str) -> None:
         tally = self._tallies[target, probe]
         tally.skipped += 1
-        tally.reason = tally.reason or reason
+        if reason not in tally.reasons and len(tally.reasons) < _MOST_REASONS:
+            tally.reasons.append(reason)
 
     def fail(
         self, target: Target, finding: Finding, case: Case | None, timeout: float | None = None

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import opweld
 from opweld.check import schedule
@@ -38,7 +39,8 @@ class Runner:
             others = [
                 pool.submit(self._engine, e, native) for e in self.report.engines if e != NATIVE
             ]
-            for future in [*native.values(), *others]:
+            futures: list[Future[Any]] = [*native.values(), *others]
+            for future in futures:
                 future.result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)

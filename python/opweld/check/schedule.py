@@ -13,7 +13,7 @@ from opweld.schema import Schema
 
 # Where the library's choice among its kernels can itself go wrong.
 _CHOICE_PROBES = ("misaligned", "strided", "independence", "resize")
-_NATIVE_PROBES = ("workspace", "clone", "stream", "graph")
+_NATIVE_PROBES = ("workspace", "page-end", "clone", "stream", "graph")
 
 
 def trials(
@@ -50,6 +50,7 @@ def _applies(probe: str, schema: Schema, target: Target, abilities: Abilities) -
         "threads": abilities.takes_threads,
         "reload": abilities.saves,
         "independence": schema.independent,
+        "page-end": target.device == "cpu",
         "stream": target.device == "cuda",
         "graph": target.device == "cuda",
     }.get(probe, True)

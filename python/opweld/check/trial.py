@@ -26,6 +26,7 @@ PROBES = SHAPE_PROBES | {
     "workspace": "with a dirty workspace",
     "repeat": "when called twice",
     "misaligned": "on misaligned tensors",
+    "page-end": "on an input at the edge of mapped memory",
     "strided": "on non-contiguous inputs",
     "independence": "when the batch changes",
     "clone": "in a clone, beside another instance",

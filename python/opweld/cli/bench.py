@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from opweld.bench import bench
+    from opweld.bench import Timing, bench
     from opweld.bench.render import describe, draw_chart
 
     if options.chart and options.chart.suffix not in _CHART_SUFFIXES:
@@ -34,7 +34,8 @@ def run(options: argparse.Namespace) -> int:
     library = opweld.load(options.path or opweld.library_path(), flags=options.flag)
     names = ("ops", "devices", "kernels", "cases", "against", "seconds")
     choices = {name: value for name in names if (value := getattr(options, name)) is not None}
-    timings, peer = [], Path(options.against or "").name
+    peer = Path(options.against or "").name
+    timings: list[Timing] = []
     for timing in bench(library, **choices):
         if options.json != "-":
             print("\n" * bool(timings) + describe(timing, peer), flush=True)

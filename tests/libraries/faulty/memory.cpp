@@ -33,6 +33,14 @@ void reads_past_input(const ReadsPastInput& op, opweld::Cpu /*cpu*/) {
 }
 OPWELD_KERNEL(ReadsPastInput, opweld::Cpu, reads_past_input);
 
+FAULTY(LoadsWholeVectors, Scan);
+void loads_whole_vectors(const LoadsWholeVectors& op, opweld::Cpu /*cpu*/) {
+  const volatile float* x = op.x.data();
+  [[maybe_unused]] const float last_lane = x[opweld::ceil_div(op.x.size(), 4) * 4 - 1];
+  op.reference();
+}
+OPWELD_KERNEL(LoadsWholeVectors, opweld::Cpu, loads_whole_vectors);
+
 FAULTY(ScratchTooSmall, Scan);
 void scratch_too_small(const ScratchTooSmall& op, opweld::Cpu cpu) {
   std::fill_n(cpu.scratch<float>(), op.n, 0.0F);

@@ -11,6 +11,7 @@ SPECIAL: dict[str, Callable[[Rig], object]] = {
     "repeat": numbers.repeat,
     "workspace": memory.dirty_workspace,
     "misaligned": memory.misaligned,
+    "page-end": memory.page_end,
     "strided": memory.strided,
     "independence": batch.independence,
     "resize": life.resize,

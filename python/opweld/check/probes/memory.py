@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import mmap
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -52,6 +54,22 @@ def misaligned(rig: Rig) -> None:
         rig.judge(sample, results)
 
 
+def page_end(rig: Rig) -> None:
+    """A read outside an input may change no result, and still crash one day."""
+    frame = rig.native.frame(rig.sample.inputs)
+    sources, targets, workspace = frame.addresses()
+    alignment = max(rig.schema.kernels[rig.trial.target.kernel].alignment, 1)
+    for index, x in rig.free_inputs():
+        pages = _fenced_pages(x.nbytes)
+        last = (pages.size - x.nbytes) // alignment * alignment
+        for offset, side in ((last, "after"), (0, "before")):
+            np.ndarray(x.shape, x.dtype, pages, offset)[...] = x
+            moved = [*sources[:index], pages.ctypes.data + offset, *sources[index + 1 :]]
+            name = rig.schema.inputs[index].name
+            rig.announce(f"the memory {side} {name} cannot be read", rig.sample.inputs)
+            frame.plan.run(moved, targets, workspace)
+
+
 def strided(rig: Rig) -> None:
     sample, free, tried = rig.sample, dict(rig.free_inputs()), False
     for layout, lay_out in _layouts(rig):
@@ -81,6 +99,16 @@ def _layouts(rig: Rig) -> Iterator[tuple[str, Callable[[Array], Array]]]:
     yield "reversed in memory", lambda x: x[::-1].copy()[::-1]
     if not rig.schema.makes_valid:
         yield _EXPANDED, lambda x: np.broadcast_to(x[:1], x.shape)
+
+
+def _fenced_pages(size: int) -> Array:
+    """Whole pages, between two that cannot be touched."""
+    page = mmap.PAGESIZE
+    block = np.frombuffer(mmap.mmap(-1, size + -size % page + 2 * page), np.uint8)
+    for fence in (block[:page], block[-page:]):
+        if ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), page, 0) != 0:
+            raise Skipped("this system cannot protect pages")
+    return block[page:-page]
 
 
 def _shifted(x: Array) -> Array:
