@@ -77,6 +77,6 @@ def test_a_written_case_runs_in_each_type_unless_it_names_one(features):
     ],
 )
 def test_a_bad_case_is_refused_by_name(features, text, message):
-    with pytest.raises(opweld.Error, match="^Pick: ") as refusal:
+    with pytest.raises(opweld.Error, match=r"^Pick: ") as refusal:
         drawer(features, "Pick").given(text)
     assert message in str(refusal.value)

@@ -87,7 +87,9 @@ class Report:
         for (target, probe), tally in list(self._tallies.items()):
             status: Status = "failed" if tally.failed else "passed" if tally.passed else "skipped"
             counts = tally.passed, tally.skipped
-            results.append(Result(*self._names(target), probe, status, *counts, "; ".join(tally.reasons)))
+            results.append(
+                Result(*self._names(target), probe, status, *counts, "; ".join(tally.reasons))
+            )
         operators = list(self.schemas)
         return sorted(
             results,
