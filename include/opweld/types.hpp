@@ -4,6 +4,7 @@
 #include <opweld/abi.h>
 
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #ifdef __CUDACC__
@@ -90,6 +91,24 @@ struct f16 {
 template <class T>
 concept Half = std::is_same_v<T, f16> || std::is_same_v<T, bf16>;
 
+// Each of these rounds its result, so keep a long sum in Acc<T>.
+template <Half T>
+OPWELD_HD T& operator+=(T& a, float b) {
+  return a = a + b;
+}
+template <Half T>
+OPWELD_HD T& operator-=(T& a, float b) {
+  return a = a - b;
+}
+template <Half T>
+OPWELD_HD T& operator*=(T& a, float b) {
+  return a = a * b;
+}
+template <Half T>
+OPWELD_HD T& operator/=(T& a, float b) {
+  return a = a / b;
+}
+
 template <class T>
 concept Floating = Half<T> || std::is_floating_point_v<T>;
 
@@ -126,6 +145,32 @@ OPWELD_HD constexpr auto ceil_div(A a, B b) -> decltype((a + b - 1) / b) {
 }
 
 }  // namespace opweld
+
+// Without this, the lowest half and its infinity would silently be 0.
+// NOLINTBEGIN(bugprone-std-namespace-modification)
+template <opweld::Half T>
+struct std::numeric_limits<T> {
+  static constexpr bool is_specialized = true, is_signed = true, is_integer = false;
+  static constexpr bool is_exact = false, has_infinity = true, has_quiet_NaN = true;
+  static constexpr int radix = 2, digits = std::is_same_v<T, opweld::f16> ? 11 : 8;
+
+  OPWELD_HD static constexpr T denorm_min() { return of(1); }
+  OPWELD_HD static constexpr T min() { return of(kUnit); }
+  OPWELD_HD static constexpr T epsilon() { return of(kOne - (digits - 1) * kUnit); }
+  OPWELD_HD static constexpr T max() { return of(kInfinite - 1); }
+  OPWELD_HD static constexpr T lowest() { return of(0x8000 + kInfinite - 1); }
+  OPWELD_HD static constexpr T infinity() { return of(kInfinite); }
+  OPWELD_HD static constexpr T quiet_NaN() { return of(0x7fff); }
+
+ private:
+  static constexpr int kUnit = 1 << (digits - 1);  // 1 in the exponent's field
+  static constexpr int kOne = 0x4000 - kUnit;
+  static constexpr int kInfinite = 0x8000 - kUnit;
+  OPWELD_HD static constexpr T of(int bits) {
+    return __builtin_bit_cast(T, static_cast<uint16_t>(bits));
+  }
+};
+// NOLINTEND(bugprone-std-namespace-modification)
 
 constexpr bool operator==(OpweldType a, OpweldType b) {
   return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;

@@ -59,10 +59,10 @@ def test_the_cache_follows_content_headers_and_flags(write_fill, workshop, compi
 
 def test_two_builds_at_once_compile_once(write_fill, compilations):
     command = [sys.executable, "-m", "opweld", "build", write_fill("3"), "--flag=-O0", "-o"]
-    builds = [subprocess.Popen([*command, name]) for name in ("liba.so", "out/libb.so")]
+    builds = [subprocess.Popen([*command, name]) for name in ("liba.so", "out/")]
     assert [build.wait() for build in builds] == [0, 0]
     assert compilations() == 1
-    assert value_of(opweld.load("liba.so")) == value_of(opweld.load("out/libb.so")) == 3
+    assert value_of(opweld.load("liba.so")) == value_of(opweld.load("out/libfill.so")) == 3
 
 
 def test_build_spares_other_files_and_a_changed_library_is_noticed(features, workshop, command):

@@ -57,6 +57,7 @@ def test_describe_names_what_there_is(command):
     status, _, errors = command("describe", "HcPree")
     assert status == 2
     assert "no operator 'HcPree'; it has" in errors
+    assert "opweld describe OP PATH" in errors
 
 
 def test_an_authors_values_stay_values(features):

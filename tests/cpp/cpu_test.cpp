@@ -101,6 +101,19 @@ void expect_exact_conversions(int fraction_bits) {
   EXPECT_TRUE(std::isnan(float{Half(detail::bit_cast<float>(0x7f800001))}));
 }
 
+TEST(Halves, HaveLimitsAndCompoundAssignment) {
+  using F16 = std::numeric_limits<f16>;
+  using Bf16 = std::numeric_limits<bf16>;
+  EXPECT_EQ((Numbers{F16::lowest(), F16::denorm_min(), F16::min(), F16::epsilon(), F16::max()}),
+            (Numbers{-65504, 0x1p-24, 0x1p-14, 0x1p-10, 65504}));
+  EXPECT_EQ((Numbers{Bf16::min(), Bf16::epsilon(), Bf16::max(), Bf16::infinity()}),
+            (Numbers{0x1p-126, 0x1p-7, 0x1.fep127, INFINITY}));
+  EXPECT_TRUE(std::isnan(float{F16::quiet_NaN()}));
+  f16 value = 1;
+  (((value += 4) *= f16(3)) -= 1) /= 4;
+  EXPECT_EQ(float{value}, 3.5);
+}
+
 TEST(Halves, Float16) { expect_exact_conversions<f16>(10); }
 TEST(Halves, BFloat16) { expect_exact_conversions<bf16>(7); }
 

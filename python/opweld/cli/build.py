@@ -13,7 +13,9 @@ from opweld.build import build
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", type=Path, help="a .cpp or .cu file, or a folder of them")
-    parser.add_argument("-o", "--output", type=Path, help="the file to write (default: libNAME.so)")
+    parser.add_argument(
+        "-o", "--output", default=".", help="the file to write, or a folder for libNAME.so"
+    )
     parser.add_argument(
         "--flag", action="append", default=[], help="pass on to the compilers: --flag=-DFAST"
     )
@@ -35,8 +37,8 @@ def run(options: argparse.Namespace) -> int:
         path = build(path.expanduser(), flags=options.flag, safety_runtime_only=True)
     # Loading it shows any mistake in a definition now, instead of inside an engine.
     library = opweld.load(path, flags=options.flag)
-    output: Path = options.output or Path(library.path.name)
-    if output.is_dir():
+    output = Path(options.output)
+    if output.is_dir() or options.output.endswith("/"):
         output /= library.path.name
     if output.exists() and not options.force and not _is_library(output):
         raise opweld.Error(f"{output} exists and is not an opweld library; --force overwrites it")

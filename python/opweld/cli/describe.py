@@ -20,6 +20,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    schema = opweld.load(options.path).operator(options.operator).schema
+    library = opweld.load(options.path)
+    try:
+        schema = library.operator(options.operator).schema
+    except opweld.Error as error:
+        if library is not opweld.builtin():
+            raise
+        raise opweld.Error(f"{error}. For one of your own: opweld describe OP PATH") from None
     print(reference.to_json(schema) if options.json else reference.to_text(schema))
     return 0
