@@ -13,6 +13,7 @@ ON_CPU = {
     "IgnoresAttribute": ("attributes", "values"),
     "SumsInHalf": ("values", "precision"),
     "UsesTf32": ("values", "precision"),
+    "PicksLastOfEquals": (None, "values"),
     "DropsTail": ("odd", "values"),
     "NeedsTwoTerms": ("ones", "values"),
     "AbortsWhenEmpty": ("empty", "crash"),

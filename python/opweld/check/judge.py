@@ -76,7 +76,8 @@ def _judge_values(sample: Sample, index: int, got: Array, trusts_plain: bool) ->
     # Only now is it worth more runs of the oracle.
     allowed = tolerance.at_most(sample, index)
     have, want = got.astype(np.float64), expected.astype(np.float64)
-    wrong = outside(got, expected, allowed) & ~tolerance.order_decides(sample, index, have)
+    wrong = outside(got, expected, allowed)
+    wrong &= ~tolerance.order_decides(sample, index, have)
     is_extreme = got.dtype != np.float64 and tolerance.may_overflow(sample)
     if is_extreme:
         wrong &= np.isfinite(have) | ~np.isfinite(want)
@@ -85,6 +86,8 @@ def _judge_values(sample: Sample, index: int, got: Array, trusts_plain: bool) ->
             wrong &= outside(got, plain, allowed)
         if is_extreme:
             wrong &= ~outside(plain, expected, allowed)
+    if wrong.any():
+        wrong &= ~tolerance.rounding_decides(sample, index, got, wrong, allowed)
     if not wrong.any():
         return
 

@@ -25,6 +25,8 @@ from opweld.check.sample import Sample
 
 _KEPT = 8  # kernels take their turns on a sample, and each has a few results
 _PROBES = 4  # runs of the oracle for each estimate
+_NUDGE = 2**-21  # eight roundings of a float
+_TRIES = 24  # each nudge crosses a step with a chance of nearly one half
 _HUGE = 1e30  # stands in for infinity; also a float
 
 
@@ -89,7 +91,9 @@ def order_decides(sample: Sample, index: int, got: Array) -> Array:
     # An infinity that depends on the finite inputs' magnitudes has terms of both signs, or a
     # factor that may round to 0.
     if (doubtful := np.isinf(expected) & np.isnan(got)).any():
-        for result in _scaled(sample, index, lambda normal: 2 ** (10 * normal), runs=32):
+        # As far as the oracle's types allow without overflow in a product of a few factors.
+        spread = min(ml_dtypes.finfo(t).maxexp for t in sample.exact_types if is_float(t)) / 16
+        for result in _scaled(sample, index, lambda normal: 2 ** (spread * normal), runs=_TRIES):
             excused |= doubtful & (result != expected)
     # A NaN may be an infinity if that is the limit as the input grows.
     if (doubtful := np.isnan(expected) & np.isinf(got)).any():
@@ -102,6 +106,26 @@ def order_decides(sample: Sample, index: int, got: Array) -> Array:
         limit = sample.evaluate(finite)[index].astype(np.float64)
         if limit.shape == expected.shape:
             excused |= doubtful & (limit * np.sign(got) > math.sqrt(_HUGE))
+    return excused
+
+
+def rounding_decides(sample: Sample, index: int, got: Array, wrong: Array, allowed: Array) -> Array:
+    """Which wrong elements are right for inputs a few roundings away, as at a quantiser's step."""
+    doubtful = wrong.copy()
+    if wrong.sum() > max(2, wrong.size // 10) or got.dtype == bool:
+        return np.zeros_like(wrong)
+    have = got.astype(np.float64)
+    rounding = epsilon(got.dtype) if is_float(got.dtype) else 0
+    if not is_float(got.dtype):
+        # A larger jump is another choice, such as the wrong one of two equal maxima.
+        doubtful &= np.abs(have - sample.expected[index].astype(np.float64)) <= 1
+    excused, in_vain = np.zeros_like(wrong), 0
+    for result in _scaled(sample, index, lambda normal: 1 + _NUDGE * normal, runs=8 * _TRIES):
+        found = doubtful & ~excused & (np.abs(have - result) <= allowed + rounding * abs(result))
+        excused |= found
+        in_vain = 0 if found.any() else in_vain + 1
+        if in_vain == _TRIES or (excused == doubtful).all():
+            break
     return excused
 
 

@@ -47,6 +47,10 @@ OPWELD_OP(RightDivides, "faulty", float, opweld::f16);
 RIGHT_FORMULA(RightOverflows, b + a * a / a, .low = 1e30, .high = 1e38);
 OPWELD_OP(RightOverflows, "faulty", float);
 
+// At a step of the quantiser, float and double may round to different sides.
+RIGHT_FORMULA(RightQuantises, b + std::nearbyint(a / 0.1F) / 10);
+OPWELD_OP(RightQuantises, "faulty", opweld::bf16);
+
 // With b infinite, the reference gives infinity and the kernel may give NaN.
 RIGHT_FORMULA(RightDistributes, b*(a - 1));
 OPWELD_OP(RightDistributes, "faulty", float);

@@ -66,14 +66,15 @@ OPWELD_KERNEL(PacksIntoGlobal, opweld::Cpu, packs_into_global, opweld::pack([](c
 
 // The kernel uses a table that only the reference fills: fine in any test, and not in service.
 std::atomic<float> table;
-struct NeedsWarmProcess : Shift {
+struct NeedsWarmProcess {
+  Shift shift;
   void reference() const {
     table = 1;
-    add(by[0]);
+    shift.reference();
   }
 };
 OPWELD_OP(NeedsWarmProcess, "faulty");
 void needs_warm_process(const NeedsWarmProcess& op, opweld::Cpu /*cpu*/) {
-  op.add(op.by[0] * table);
+  op.shift.add(op.shift.by[0] * table);
 }
 OPWELD_KERNEL(NeedsWarmProcess, opweld::Cpu, needs_warm_process);

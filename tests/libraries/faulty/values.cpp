@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <thread>
 
 #include "faulty.hpp"
@@ -118,8 +119,32 @@ void leaks_nan(const LeaksNan& op, opweld::Cpu /*cpu*/) {
 }
 OPWELD_KERNEL(LeaksNan, opweld::Cpu, leaks_nan);
 
+// Of equal maxima the first is meant, and in bf16 a long row often has several.
+template <class T>
+struct PicksLastOfEquals {
+  opweld::In<T> x{"x", "[..., n]", {.low = 1, .high = 2}};
+  opweld::Out<int64_t> y{"y", "[...]"};
+  opweld::Dim n{"n"};
+
+  template <class Less>
+  void pick(const Less& less) const {
+    for (int64_t row = 0; row < y.size(); ++row) {
+      y[row] = std::max_element(&x[row * n], &x[row * n] + n, less) - &x[row * n];
+    }
+  }
+  void reference() const { pick(std::less<double>{}); }
+};
+OPWELD_OP(PicksLastOfEquals, "faulty", opweld::bf16);
+void picks_last(const PicksLastOfEquals<opweld::bf16>& op, opweld::Cpu /*cpu*/) {
+  op.pick(std::less_equal<double>{});
+}
+OPWELD_KERNEL(PicksLastOfEquals, opweld::Cpu, picks_last);
+
 // The fault is the claim: every row is offset by the batch's first element.
-struct FalselyIndependent : Scan {
+struct FalselyIndependent {
+  static constexpr opweld::About about{.independent = true};
+  opweld::In<float> x{"x", "[..., n]"};
+  opweld::Out<float> y{"y", "[..., n]"};
   void reference() const {
     for (int64_t i = 0; i < y.size(); ++i) y[i] = x[i] - x[0];
   }
