@@ -9,9 +9,12 @@
 
 static std::atomic<int64_t> allocations;
 
-void* operator new(size_t bytes) {
+void* operator new(size_t bytes, const std::nothrow_t& /*unused*/) noexcept {
   ++allocations;
-  if (void* memory = std::malloc(std::max<size_t>(bytes, 1))) return memory;
+  return std::malloc(std::max<size_t>(bytes, 1));
+}
+void* operator new(size_t bytes) {
+  if (void* memory = operator new(bytes, std::nothrow)) return memory;
   throw std::bad_alloc();
 }
 void operator delete(void* memory) noexcept { std::free(memory); }
