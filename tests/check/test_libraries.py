@@ -1,4 +1,4 @@
-"""The project's own operators pass their checks."""
+"""The project's own operators pass their checks. tests/examples has the examples'."""
 
 import pytest
 
@@ -16,13 +16,9 @@ def test_every_feature_in_every_engine(features, device):
     expect_passed(check(features, devices=device, draws=4), device)
 
 
-def test_the_first_example(row_mean, device):
-    expect_passed(check(row_mean, devices=device, engines="native"), device)
-
-
 @pytest.mark.parametrize("name", [operator.schema.name for operator in opweld.ops])
 def test_a_built_in_operator(name, device):
-    expect_passed(check(ops=name, devices=device, engines="native"), device)
+    expect_passed(check(ops=name, devices=device, engines="native", draws=6), device)
 
 
 @pytest.mark.slow

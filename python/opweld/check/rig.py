@@ -53,7 +53,10 @@ class Rig:
         return self.function(inputs)
 
     def judge(self, sample: Sample, results: Sequence[Array]) -> None:
-        judge(sample, results, self.trial.target.kernel == len(self.schema.kernels) - 1)
+        # What non-finite inputs give is for the reference to say, in whichever types it runs.
+        is_reference = self.trial.target.kernel == len(self.schema.kernels) - 1
+        is_own_judge = self.trial.probe == "nonfinite" and sample is not self.sample
+        judge(sample, results, is_reference and not is_own_judge)
 
     def verify(
         self, sample: Sample, detail: str = "", views: Inputs | None = None
