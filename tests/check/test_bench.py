@@ -39,6 +39,17 @@ def test_a_function_is_timed_and_charted(features, tmp_path, capsys):
     assert "peer.py:broken was skipped: AttributeError" in capsys.readouterr().out
 
 
+@pytest.mark.gpu
+def test_a_pytorch_function_is_timed_on_the_gpu(features, tmp_path, capsys):
+    pytest.importorskip("torch")
+    (tmp_path / "peer.py").write_text("import torch\ndef twice(x): return torch.add(x, x)")
+    words = ["--against", f"{tmp_path}/peer.py:twice", "--case", "x:bfloat16", "--device", "cuda"]
+    assert main(["bench", str(features.path), *words, "--seconds", "0", "--json"]) == 0
+    (timing,) = json.loads(capsys.readouterr().out)
+    assert timing["note"] == ""
+    assert timing["against"] > 0
+
+
 def test_open_sizes_grow_and_written_ones_stay(features):
     drawer = Drawer(features.operator("RunningSum"), ["cpu"], seed=0)
     (written,) = cases.choose(drawer, ["n=7"])

@@ -35,7 +35,7 @@ def graph(rig: Rig) -> None:
     rig.announce("the call is being captured", rig.sample.inputs)
     try:
         captured = _driver.Graph(stream, lambda: frame.launch(stream.handle))
-    except (opweld.Error, _driver.DriverError) as error:
+    except (opweld.Error, RuntimeError) as error:
         raise Fault("not-capturable", str(error)) from None
     for sample, image in replays:
         rig.announce("the graph is replayed on new inputs", sample.inputs)
