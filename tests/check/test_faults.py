@@ -124,6 +124,15 @@ def test_the_run_goes_on_after_a_crash(report):
     assert {r.probe: r.status for r in own}["reload"] == "passed"
 
 
+def test_another_engine_finds_a_crash_unless_the_native_one_has(faulty):
+    options = {"ops": "AbortsWhenEmpty", "probes": "empty"}
+    alone = check(faulty, engines="onnxruntime", **options)
+    assert [(f.engine, f.cause) for f in alone.failures] == [("onnxruntime", "crash")]
+    both = check(faulty, engines=["native", "onnxruntime"], **options)
+    assert [failure.engine for failure in both.failures] == ["native"]
+    assert "onnxruntime: it already fails in the native engine" in repr(both)
+
+
 def test_a_crash_shows_its_signal_and_last_words(report):
     (failure,) = failures_of(report, "AbortsWhenEmpty")
     assert "SIGABRT" in failure.message

@@ -27,6 +27,7 @@ from opweld.check.trial import SHAPE_PROBES, Abilities, Finding, Stage, Target, 
 _PATIENCE_TO_LOAD = 60
 _PATIENCE_IN_ENGINE = 12
 _PATIENCE_IN_REFERENCE = 6
+_LARGE = 1 << 23  # elements for each timeout
 _SHOWN_ELEMENTS = 12
 
 
@@ -36,6 +37,7 @@ class Worker:
     def __init__(self, connection: Connection, path: str, engine: str, options: Options) -> None:
         self._connection, self._path, self._name, self._options = connection, path, engine, options
         self._stage = Stage()
+        self._scale = 1  # a large case gets more time
         self._passed: set[tuple[Target, Case]] = set()  # plain calls, in this process
         self._sample = functools.lru_cache(maxsize=8)(self._make_sample)
 
@@ -76,6 +78,7 @@ class Worker:
             self._enter(replace(self._stage, detail=detail, inputs=_show(drawer, inputs)))
 
         rig = Rig(engine, trial, self._sample(target.operator, trial.case), drawer, announce)
+        self._scale = 1 + sum(x.size for x in rig.sample.inputs if x is not None) // _LARGE
         if trial.saved is not None:
             probes.life.load(rig, trial.saved)
             return None
@@ -104,7 +107,7 @@ class Worker:
 
     def _enter(self, stage: Stage) -> None:
         self._stage = stage
-        self._connection.send(stage)
+        self._connection.send(replace(stage, patience=stage.patience * self._scale))
 
     @contextlib.contextmanager
     def _in_oracle(self) -> Iterator[None]:
@@ -129,6 +132,8 @@ class Worker:
             module = importlib.import_module(f"opweld.check.engines.{self._name}")
         except ModuleNotFoundError as error:
             raise Skipped(f"{error.name} is not installed" if error.name else str(error)) from None
+        except (ImportError, OSError) as error:  # a broken installation is no fault of the operator
+            raise Skipped(f"it cannot be imported: {error}") from None
         engine: Engine = module.ENGINE(opweld.load(self._path))
         return engine
 
