@@ -13,7 +13,7 @@ struct Nms {
       .cases = "batch=2 classes=3 n=700; batch=9 classes=8 n=5"};
 
   opweld::In<float> boxes{"boxes", "[batch, n, 4]", {.doc = "y1 x1 y2 x2", .low = 0, .high = 1}};
-  opweld::In<float> scores{"scores", "[batch, classes, n]", {.low = 0, .high = 1}};
+  opweld::In<float> scores{"scores", "[batch, classes, n]"};
   opweld::Out<int64_t> selected{"selected", "[found, 3]", {.doc = "batch, class and box"}};
   opweld::Count found{"found", "batch * classes * min(n, max_output_boxes_per_class)"};
 
