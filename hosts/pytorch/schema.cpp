@@ -54,6 +54,8 @@ std::string declare(const OpweldAttributeInfo& attribute) {
 bool defaults_to_none(const OpweldAttributeInfo& attribute) {
   if (attribute.fallback == nullptr) return false;
   const Value value(*attribute.fallback);
+  // AOTInductor passes None for an empty list of ints.
+  if (value.kind == OPWELD_KIND_INTS) return value.ints.empty();
   const auto is_plain_number = [](double x) { return x == 0 || std::isnormal(x); };
   const auto is_plain_letter = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
   return !std::ranges::all_of(value.floats, is_plain_number) ||

@@ -40,7 +40,9 @@ def test_the_adapter_loads_without_pytorch_and_says_what_it_needs():
 def test_aot_inductor_without_python(ops, features, tmp_path):
     class Model(torch.nn.Module):
         def forward(self, x, index):
-            y = ops.attributes(ops.pick(x + 1, index), repeats=2, mode="negate", gains=[2.0])
+            y = ops.pick(ops.project(x + 1, x.outer(x)), index)
+            y = ops.attributes(y, repeats=2, mode="negate", gains=[2.0])
+            y = ops.attributes(y, repeats=1, offsets=[1, 2])
             return ops.running_sum(y)[0] + 0.5
 
     program = torch.export.export(
