@@ -1,0 +1,413 @@
+// The stages of the tuned kernels, for four streams of a half type.
+//
+// A warp works on a tile of 8 tokens and a chunk of 32 columns: lane 4 * token + quarter holds 8
+// columns of each stream. Any order along the width gives the same dot product, so those 16 bytes
+// serve as they are as a tensor-core operand, and no lane needs another's data.
+//
+// A token's results must not depend on which kernel ran. So the kernels share these functions, and
+// add in one order: a slice's chunks in turn, then a balanced tree over slices, then over ranks.
+#pragma once
+
+#include <cstdlib>
+#include <opweld/ops/hyper_connections/problem.hpp>
+#include <opweld/ops/ptx.cuh>
+
+namespace opweld::hc {
+
+inline int tuning(const char* name, int fallback) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : fallback;
+}  // TUNING
+
+inline constexpr int kStreams = 4;
+inline constexpr int kTile = 8;    // tokens
+inline constexpr int kChunk = 32;  // columns
+inline constexpr int kMostSlices = 8;
+inline constexpr int kMostRanks = 16;
+
+// The rows of a token's sums.
+inline constexpr int kPostRow = 4;
+inline constexpr int kCombRow = 8;
+inline constexpr int kSquaresRow = 24;
+
+// Rows of fn come in groups of 8.
+template <Form kForm>
+inline constexpr int kGroups = has_sinkhorn(kForm) ? 3 : 1;
+
+// How the columns divide: into ranks, each of up to 8 slices, each of one chunk or two.
+struct Division {
+  int ranks;
+  int chunks_per_rank;
+  int chunks_per_slice;
+  int slices;  // of a rank
+
+  explicit Division(int64_t d)
+      : ranks(d <= tuning("HC_EIGHT", 2048) ? 8 : kMostRanks),
+        chunks_per_rank(static_cast<int>(d) / kChunk / ranks),
+        chunks_per_slice(ceil_div(chunks_per_rank, kMostSlices)),
+        slices(ceil_div(chunks_per_rank, chunks_per_slice)) {}
+
+  // A slice's last chunk may lie past the end of its rank.
+  __device__ bool has(int slice, int chunk) const {
+    return slice * chunks_per_slice + chunk < chunks_per_rank;
+  }
+  // The first of a lane's columns in a slice's first chunk.
+  __device__ int column(int rank, int slice) const {
+    return (rank * chunks_per_rank + slice * chunks_per_slice) * kChunk + threadIdx.x % 4 * 8;
+  }
+};
+
+template <class T, Form kForm>
+bool is_tuned(const Problem<T, kForm>& p) {
+  // Sinkhorn in float needs an eps that keeps its scales in range.
+  constexpr float kLeastEps = 1e-15F;
+  return p.m == kStreams && p.d % 512 == 0 && p.d > 0 && p.d <= 8192 &&
+         (!has_sinkhorn(kForm) || p.hc_eps >= kLeastEps);
+}
+
+__device__ inline int lane_id() { return threadIdx.x % 32; }
+__device__ inline float shuffle(float value, int lane) { return __shfl_sync(~0U, value, lane); }
+
+__device__ inline float4 operator+(float4 a, float4 b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
+template <int kCount, class Term>
+__device__ inline auto tree_sum(const Term& term, int first = 0) {
+  if constexpr (kCount == 1) {
+    return term(first);
+  } else {
+    return tree_sum<kCount / 2>(term, first) + tree_sum<kCount / 2>(term, first + kCount / 2);
+  }
+}
+
+// The same tree over each kCount neighbouring lanes.
+template <int kCount>
+__device__ inline float lane_sum(float value) {
+#pragma unroll
+  for (int distance = 1; distance < kCount; distance *= 2) {
+    value += __shfl_xor_sync(~0U, value, distance);
+  }
+  return value;
+}
+
+// Columns of one stream, two to a word.
+template <int kWords>
+struct alignas(4 * kWords) Words {
+  uint32_t word[kWords];
+};
+using Columns = Words<4>;
+
+template <class T>
+__device__ inline Columns load_columns(const T* first, bool real = true) {
+  const uint4 bits = real ? *reinterpret_cast<const uint4*>(first) : uint4{};
+  return {bits.x, bits.y, bits.z, bits.w};
+}
+
+template <class T>
+__device__ inline void store_columns(T* first, const Columns& columns) {
+  *reinterpret_cast<uint4*>(first) = {columns.word[0], columns.word[1], columns.word[2],
+                                      columns.word[3]};
+}
+
+// ---- Post ----
+
+// What makes one new stream of one token.
+struct Recipe {
+  float4 comb;
+  float post;
+};
+
+template <class T, Form kForm>
+__device__ inline Recipe load_recipe(const Problem<T, kForm>& p, int64_t token, int stream) {
+  const float* comb = p.comb_in + token * kStreams * kStreams + stream;
+  return {{comb[0], comb[4], comb[8], comb[12]}, p.post_in[token * kStreams + stream]};
+}
+
+// `from` holds the four old streams and then the sublayer's output.
+template <class T, int kWords>
+__device__ inline Words<kWords> post_stream(const Words<kWords> (&from)[kStreams + 1],
+                                            const Recipe& recipe) {
+  const float comb[] = {recipe.comb.x, recipe.comb.y, recipe.comb.z, recipe.comb.w};
+  Words<kWords> result;
+#pragma unroll
+  for (int w = 0; w < kWords; ++w) {
+    const float2 added = ptx::unpack<T>(from[kStreams].word[w]);
+    float2 sum{__fmul_rn(added.x, recipe.post), __fmul_rn(added.y, recipe.post)};
+#pragma unroll
+    for (int i = 0; i < kStreams; ++i) {
+      const float2 old = ptx::unpack<T>(from[i].word[w]);
+      sum = {fmaf(old.x, comb[i], sum.x), fmaf(old.y, comb[i], sum.y)};
+    }
+    result.word[w] = ptx::pack<T>(sum.x, sum.y);
+  }
+  return result;
+}
+
+// The whole post stage of 8 columns, from global memory to global memory and to `streams`.
+template <class T, Form kForm>
+__device__ inline void post_columns(const Problem<T, kForm>& p, int64_t token, int column,
+                                    Columns (&streams)[kStreams]) {
+  const int64_t first = token * kStreams * p.d + column;
+  Columns from[kStreams + 1];
+  Recipe recipes[kStreams];
+  from[kStreams] = load_columns(p.sublayer + token * p.d + column);
+#pragma unroll
+  for (int s = 0; s < kStreams; ++s) {
+    from[s] = load_columns(p.residual + first + s * p.d);
+    recipes[s] = load_recipe(p, token, s);
+  }
+#pragma unroll
+  for (int s = 0; s < kStreams; ++s) {
+    streams[s] = post_stream<T>(from, recipes[s]);
+    store_columns(p.residual_out + first + s * p.d, streams[s]);
+  }
+}
+
+// Starts the way to L2 of what the first stage will read of a token's columns.
+template <class T, Form kForm>
+__device__ inline void prefetch_columns(const Problem<T, kForm>& p, int64_t token, int column) {
+  const T* streams = (has_post(kForm) ? p.residual : p.streams) + token * kStreams * p.d + column;
+#pragma unroll
+  for (int s = 0; s < kStreams; ++s) ptx::prefetch_to_l2(streams + s * p.d);
+  if constexpr (has_post(kForm)) {
+    ptx::prefetch_to_l2(p.sublayer + token * p.d + column);
+    ptx::prefetch_to_l2(p.post_in + token * kStreams);
+    ptx::prefetch_to_l2(p.comb_in + token * kStreams * kStreams);
+  }
+}
+
+// ---- Project ----
+
+// The weights of one chunk are this many tensor-core operands: by stream, half of the lane's
+// columns, and group of rows.
+template <Form kForm>
+inline constexpr int kFragments = kStreams * 2 * kGroups<kForm>;
+
+// Where a lane's four weights of a fragment are; null for the rows that HcHead lacks.
+template <class T, Form kForm>
+__device__ inline const float4* weights_at(const Problem<T, kForm>& p, int column, int fragment) {
+  const int step = fragment / kGroups<kForm>;
+  const int row = fragment % kGroups<kForm> * 8 + lane_id() / 4;
+  if (!has_sinkhorn(kForm) && row >= kStreams) return nullptr;
+  const int d = static_cast<int>(p.d);
+  return reinterpret_cast<const float4*>(p.fn +
+                                         ((row * kStreams + step / 2) * d + column + step % 2 * 4));
+}
+
+// Tensor cores take bf16, so each weight becomes a high and a low part, 8 rows apart. Together they
+// have 16 bits of it, and its whole range.
+__device__ inline uint4 split(float4 weights) {
+  const auto low_part = [](float a, float b, uint32_t high) {
+    const float2 rounded = ptx::unpack<bf16>(high);
+    // An infinite weight stays infinite, instead of gaining a NaN.
+    return ptx::pack<bf16>(isinf(rounded.x) ? 0 : a - rounded.x,
+                           isinf(rounded.y) ? 0 : b - rounded.y);
+  };
+  const uint32_t first = ptx::pack<bf16>(weights.x, weights.y);
+  const uint32_t second = ptx::pack<bf16>(weights.z, weights.w);
+  return {first, low_part(weights.x, weights.y, first), second,
+          low_part(weights.z, weights.w, second)};
+}
+
+// A slice's share of a tile's sums.
+template <class T, Form kForm>
+class SliceSums {
+ public:
+  // `fragment(i)` gives fragment i of this chunk's weights.
+  template <class Fragment>
+  __device__ void add(int stream, const Columns& x, const Fragment& fragment) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const uint32_t b0 = x.word[2 * half];
+      const uint32_t b1 = x.word[2 * half + 1];
+      // The tile times itself has each token's sum of squares on its diagonal.
+      ptx::mma<T>(squares_, {b0, 0, b1, 0}, b0, b1);
+      const auto multiply = [&](uint32_t first, uint32_t second) {
+#pragma unroll
+        for (int group = 0; group < kGroups<kForm>; ++group) {
+          ptx::mma<bf16>(dots_[group], fragment((stream * 2 + half) * kGroups<kForm> + group),
+                         first, second);
+        }
+      };
+      if constexpr (std::is_same_v<T, bf16>) {
+        multiply(b0, b1);
+      } else {
+        // An f16 is exactly the sum of two bf16.
+        const uint2 first = as_two_bf16(b0);
+        const uint2 second = as_two_bf16(b1);
+        multiply(first.x, second.x);
+        multiply(first.y, second.y);
+      }
+    }
+  }
+
+  // Calls put(row, token, sum) for the sums that this lane holds.
+  template <class Put>
+  __device__ void for_each(const Put& put) const {
+    const int row = lane_id() / 4;
+    const int token = lane_id() % 4 * 2;
+#pragma unroll
+    for (int group = 0; group < kGroups<kForm>; ++group) {
+      put(group * 8 + row, token, dots_[group][0] + dots_[group][2]);
+      put(group * 8 + row, token + 1, dots_[group][1] + dots_[group][3]);
+    }
+    if (row / 2 == token / 2) put(kSquaresRow, row, row == token ? squares_[0] : squares_[1]);
+  }
+
+ private:
+  __device__ static uint2 as_two_bf16(uint32_t halves) {
+    const float2 exact = ptx::unpack<f16>(halves);
+    const uint32_t high = ptx::pack<bf16>(exact.x, exact.y);
+    const float2 rounded = ptx::unpack<bf16>(high);
+    return {high, ptx::pack<bf16>(exact.x - rounded.x, exact.y - rounded.y)};
+  }
+
+  float dots_[kGroups<kForm>][4] = {};
+  float squares_[4] = {};
+};
+
+// ---- From sums to coefficients ----
+
+__device__ inline float exponential(float x) {
+  constexpr float kLog2E = 1.44269504F;
+  return ptx::power_of_two(__fmul_rn(x, kLog2E));
+}
+
+__device__ inline float fast_sigmoid(float logit) {
+  return ptx::reciprocal(1 + exponential(-logit));
+}
+
+// `share` is 1 over the number of squares.
+__device__ inline float fast_inverse_rms(float squares, float share, float eps) {
+  return ptx::inverse_sqrt(fmaf(squares, share, eps));
+}
+
+// One row's scale and base.
+struct Affine {
+  float scale, base;
+
+  template <class T, Form kForm>
+  __device__ Affine(const Problem<T, kForm>& p, int row)
+      : scale(p.scale[row < kCombRow ? row / kStreams : 2]), base(p.base[row]) {}
+
+  __device__ float logit(float dot, float norm) const {
+    return fmaf(__fmul_rn(dot, norm), scale, base);
+  }
+};
+
+// Lane 8 * i + t gives row i of token t's logits, and gets that row of comb.
+//
+// Only the row and column divisors change from step to step: with the starting matrix P, a row step
+// is a = P (1 / b) + eps a. Each lane does that for the whole matrix, so the loop has no shuffle.
+__device__ inline float4 fast_sinkhorn(float (&row)[kStreams], int iterations, float eps) {
+  const float top = fmaxf(fmaxf(row[0], row[1]), fmaxf(row[2], row[3]));
+#pragma unroll
+  for (float& entry : row) entry = exponential(entry - top);
+  const float share = ptx::reciprocal((row[0] + row[1]) + (row[2] + row[3]));
+  float matrix[kStreams][kStreams];
+#pragma unroll
+  for (int j = 0; j < kStreams; ++j) {
+    row[j] = fmaf(row[j], share, eps);
+#pragma unroll
+    for (int i = 0; i < kStreams; ++i)
+      matrix[i][j] = shuffle(row[j], i * kTile + lane_id() % kTile);
+  }
+
+  float row_divisors[kStreams] = {1, 1, 1, 1};
+  float column_divisors[kStreams] = {1, 1, 1, 1};
+  const auto step = [&](float (&divisors)[kStreams], const float (&others)[kStreams], bool rows) {
+#pragma unroll
+    for (float& divisor : divisors) divisor = __fmul_rn(divisor, eps);
+#pragma unroll
+    for (int k = 0; k < kStreams; ++k) {
+      const float inverse = ptx::reciprocal(others[k]);
+#pragma unroll
+      for (int i = 0; i < kStreams; ++i)
+        divisors[i] = fmaf(rows ? matrix[i][k] : matrix[k][i], inverse, divisors[i]);
+    }
+  };
+  step(column_divisors, row_divisors, false);
+#pragma unroll 2
+  for (int iteration = 1; iteration < iterations; ++iteration) {
+    step(row_divisors, column_divisors, true);
+    step(column_divisors, row_divisors, false);
+  }
+
+  const int own = lane_id() / kTile;
+  float divisor = row_divisors[0];
+#pragma unroll
+  for (int i = 1; i < kStreams; ++i) {
+    divisor = own == i ? row_divisors[i] : divisor;
+  }
+#pragma unroll
+  for (int j = 0; j < kStreams; ++j) {
+    float entry = matrix[0][j];
+#pragma unroll
+    for (int i = 1; i < kStreams; ++i) entry = own == i ? matrix[i][j] : entry;
+    row[j] =
+        __fmul_rn(__fmul_rn(entry, ptx::reciprocal(divisor)), ptx::reciprocal(column_divisors[j]));
+  }
+  return {row[0], row[1], row[2], row[3]};
+}
+
+// Lane 8 * i + t writes entry i of post and row i of comb for its token, if that is `real`.
+// `logit(row)` is called by the whole warp.
+template <class T, Form kForm, class Logit>
+__device__ inline void write_post_and_comb(const Problem<T, kForm>& p, int64_t token, bool real,
+                                           const Logit& logit) {
+  const int own = lane_id() / kTile;
+  const float post = 2 * fast_sigmoid(logit(kPostRow + own));
+  if (real) p.post[token * kStreams + own] = post;
+  float row[kStreams];
+#pragma unroll
+  for (int j = 0; j < kStreams; ++j) row[j] = logit(kCombRow + own * kStreams + j);
+  const float4 comb = fast_sinkhorn(row, p.iterations, p.hc_eps);
+  if (real) reinterpret_cast<float4*>(p.comb)[token * kStreams + own] = comb;
+}
+
+// ---- Mix and norm ----
+
+// `stream(s)` gives the lane's columns of stream s.
+template <class T, class Stream>
+__device__ inline Columns mix_columns(float4 gates, const Stream& stream) {
+  const float weights[] = {gates.x, gates.y, gates.z, gates.w};
+  float2 sums[4];
+#pragma unroll
+  for (int s = 0; s < kStreams; ++s) {
+    const Columns columns = stream(s);
+#pragma unroll
+    for (int w = 0; w < 4; ++w) {
+      const float2 x = ptx::unpack<T>(columns.word[w]);
+      sums[w].x = s == 0 ? __fmul_rn(x.x, weights[0]) : fmaf(x.x, weights[s], sums[w].x);
+      sums[w].y = s == 0 ? __fmul_rn(x.y, weights[0]) : fmaf(x.y, weights[s], sums[w].y);
+    }
+  }
+  Columns y;
+#pragma unroll
+  for (int w = 0; w < 4; ++w) y.word[w] = ptx::pack<T>(sums[w].x, sums[w].y);
+  return y;
+}
+
+template <class T>
+__device__ inline float add_squares(float sum, const Columns& y) {
+#pragma unroll
+  for (const uint32_t word : y.word) {
+    const float2 pair = ptx::unpack<T>(word);
+    sum = fmaf(pair.y, pair.y, fmaf(pair.x, pair.x, sum));
+  }
+  return sum;
+}
+
+template <class T>
+__device__ inline Columns norm_columns(Columns y, float norm, const Columns& weight) {
+#pragma unroll
+  for (int w = 0; w < 4; ++w) {
+    const float2 value = ptx::unpack<T>(y.word[w]);
+    const float2 gain = ptx::unpack<T>(weight.word[w]);
+    y.word[w] = ptx::pack<T>(value.x * norm * gain.x, value.y * norm * gain.y);
+  }
+  return y;
+}
+
+}  // namespace opweld::hc
