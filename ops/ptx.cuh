@@ -19,6 +19,13 @@ __device__ inline uint32_t pack(float first, float second) {
   return word;
 }
 
+// Like pack<bf16>, but infinity becomes the greatest finite number.
+__device__ inline uint32_t pack_finite_bf16(float first, float second) {
+  uint32_t word;
+  asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  return word;
+}
+
 template <Half T>
 __device__ inline float2 unpack(uint32_t word) {
   if constexpr (std::is_same_v<T, bf16>) {
@@ -77,22 +84,12 @@ __device__ inline void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Copies 16 bytes to shared memory, or zeros without touching `from`.
-__device__ inline void copy_async(void* to, const void* from, bool real) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-               "l"(from), "r"(real ? 16 : 0)
-               : "memory");
-}
-
-__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-// Waits for this thread's groups of copies, but for the latest `pending`, at most kMost.
-template <int kMost>
-__device__ inline void wait_for_copies(int pending) {
-  if constexpr (kMost > 0) {
-    if (pending < kMost) return wait_for_copies<kMost - 1>(pending);
-  }
-  asm volatile("cp.async.wait_group %0;" ::"n"(kMost) : "memory");
+// Under an `if`, the compiler would move the work that makes the value behind a branch too.
+__device__ inline void store_if(bool condition, void* global, uint4 value) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.u32 [%1], {%2, %3, %4, %5};}" ::"r"(
+          uint32_t{condition}),
+      "l"(global), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
 }
 
 // A barrier for some of a block's warps.
@@ -129,7 +126,8 @@ class Barrier {
     if (threadIdx.x % 32 != 0) return;
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
-  // One arrival for the warp, after which the phase also needs this many bytes from `send`.
+  // One arrival for the warp, after which the phase also needs this many bytes to be copied or
+  // sent.
   __device__ void expect_as_warp(int bytes) {
     if (threadIdx.x % 32 != 0) return;
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
@@ -163,6 +161,17 @@ __device__ inline void send(int rank, void* place, float4 value, const Barrier& 
       : "memory");
 }
 
+__device__ inline void send(int rank, float* place, float value, const Barrier& barrier) {
+  asm volatile(
+      "{.reg .b32 to, counter;\n"
+      "mapa.shared::cluster.u32 to, %0, %2;\n"
+      "mapa.shared::cluster.u32 counter, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], %3, [counter];}" ::"r"(
+          shared_address(place)),
+      "r"(barrier.address()), "r"(rank), "f"(value)
+      : "memory");
+}
+
 // Every thread of a cluster calls this after the barriers were initialised, and
 // `wait_for_cluster` before it sends.
 __device__ inline void announce_barriers() {
@@ -173,6 +182,47 @@ __device__ inline void announce_barriers() {
 __device__ inline void wait_for_cluster() {
   asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 }
+
+// ---- Hopper's copy engine. One thread asks, and the bytes are counted on a barrier. ----
+
+__device__ inline void copy_bytes(void* to, const void* from, int bytes, const Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(barrier.address())
+      : "memory");
+}
+
+// Copies the box of a tensor map that starts at `corner`. What lies outside the tensor is zeros.
+__device__ inline void copy_box(void* to, const void* map, int3 corner, const Barrier& barrier,
+                                uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
+      "l"(map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(barrier.address()), "l"(policy)
+      : "memory");
+}
+
+__device__ inline void prefetch_box(const void* map, int3 corner) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(map),
+               "r"(corner.x), "r"(corner.y), "r"(corner.z));
+}
+
+// How long L2 should keep what `copy_box` reads.
+__device__ inline uint64_t cache_policy(bool read_once) {
+  uint64_t once;
+  uint64_t normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(once));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return read_once ? once : normal;
+}
+
+// Between a thread's stores to shared memory and a later copy to the same place.
+__device__ inline void fence_before_copies() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// ---- Moving registers between warps ----
 
 // Every warp of a group of four must make the same call.
 template <int kRegisters>

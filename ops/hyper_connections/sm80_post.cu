@@ -13,16 +13,18 @@ constexpr unsigned kEarlyBlocks = 1024;
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    stream_columns(const Problem<T, Form::Post> p, unsigned parts) {
+    stream_columns(const Problem<T, Form::Post> p, unsigned parts, unsigned early) {
 #if __CUDA_ARCH__ >= 800
   const int64_t token = blockIdx.x / parts;
   const int column = blockIdx.x % parts * kColumns + threadIdx.x * 8;
   ptx::let_next_kernel_start();
   if (column >= p.d) return;
-  if (blockIdx.x < kEarlyBlocks) prefetch_columns(p, token, column);
+  if (blockIdx.x < early) prefetch_columns(p, token, column);
   ptx::wait_for_earlier_kernel();
   Columns streams[kStreams];
-  post_columns(p, token, column, streams);
+  PostSources sources;
+  sources.load(p, token, column);
+  sources.post(p, token, column, streams);
 #endif
 }
 
@@ -30,7 +32,7 @@ template <Half T>
 void streaming(const HcPost<T>& op, Cuda gpu) {
   const auto parts = static_cast<unsigned>(ceil_div(int64_t{op.d}, kColumns));
   cuda::launch<stream_columns<T>>({static_cast<unsigned>(op.tokens) * parts, kThreads}, gpu,
-                                  op.problem(), parts);
+                                  op.problem(), parts, unsigned(tuning("HC_EARLY", 1024)));
 }
 
 const auto kFits = when([]<class T>(const HcPost<T>& op) {

@@ -23,55 +23,65 @@ struct Slab {
   int64_t first;
   int tokens;
   Partials* partials;
+  int early = tuning("HC_EARLY", 3);
 };
 
 template <class T, Form kForm, int kChunks>
 __global__ void __launch_bounds__(kTilesPerBlock * 32)
     project_slices(const Problem<T, kForm> p, const Division division, const Slab slab) {
 #if __CUDA_ARCH__ >= 800
-  constexpr int kOwn = kFragments<kForm> / kTilesPerBlock;  // fragments that each warp splits
+  // Each warp splits the weights of one half of one stream.
+  constexpr int kOwn = kGroups<kForm>;
   __shared__ uint4 fragments[kChunks][kFragments<kForm>][32];
   const int warp = threadIdx.x / 32;
   const int rank = blockIdx.y;
   const int slice = blockIdx.x;
-  const int column = division.column(rank, slice);
+  const int column = rank * division.columns() + division.column(slice);
   const int tile_start = (blockIdx.z * kTilesPerBlock + warp) * kTile;
   const int64_t token = slab.first + tile_start + lane_id() / 4;
   const bool real = tile_start + lane_id() / 4 < slab.tokens;
 
-  const float4* sources[kChunks][kOwn];
+  // Loads that have nothing to fetch repeat another, so that none of them sits behind a branch.
+  const auto chunk_at = [&](int c) { return column + (division.has(slice, c) ? c * kChunk : 0); };
+  const auto weights_at = [&](int c, int group) {
+    const int row = has_sinkhorn(kForm) ? group * 8 + lane_id() / 4 : lane_id() / 4 % kStreams;
+    return p.fn +
+           ((row * kStreams + warp / 2) * static_cast<int>(p.d) + chunk_at(c) + warp % 2 * 4);
+  };
+  if (slab.early & 1) {
 #pragma unroll
-  for (int c = 0; c < kChunks; ++c) {
-#pragma unroll
-    for (int f = 0; f < kOwn; ++f) {
-      sources[c][f] =
-          division.has(slice, c) ? weights_at(p, column + c * kChunk, warp * kOwn + f) : nullptr;
-      if (sources[c][f] != nullptr) ptx::prefetch_to_l2(sources[c][f]);
+    for (int i = 0; i < kChunks * kOwn; ++i) {
+      if (blockIdx.z == 0 && warp % 2 == 0 && lane_id() % 2 == 0)
+        ptx::prefetch_to_l2(weights_at(i / kOwn, i % kOwn));
     }
-    if (real && division.has(slice, c)) prefetch_columns(p, token, column + c * kChunk);
+  }
+  if ((slab.early & 2) && real && lane_id() % 4 == 0) {
+#pragma unroll
+    for (int c = 0; c < kChunks; ++c) prefetch_columns(p, token, chunk_at(c));
   }
   ptx::wait_for_earlier_kernel();
   // Only now, so that `finish_tokens` may read the operator's inputs as soon as it starts.
   ptx::let_next_kernel_start();
 
   float4 weights[kChunks][kOwn];
-  Columns streams[kChunks][kStreams] = {};
 #pragma unroll
-  for (int c = 0; c < kChunks; ++c) {
-#pragma unroll
-    for (int f = 0; f < kOwn; ++f)
-      weights[c][f] = sources[c][f] != nullptr ? *sources[c][f] : float4{};
+  for (int i = 0; i < kChunks * kOwn; ++i) {
+    weights[i / kOwn][i % kOwn] = *reinterpret_cast<const float4*>(weights_at(i / kOwn, i % kOwn));
   }
-#pragma unroll
-  for (int c = 0; c < kChunks; ++c) {
-    if (!real || !division.has(slice, c)) continue;
+  Columns streams[kChunks][kStreams] = {};
+  if (real) {
     if constexpr (has_post(kForm)) {
-      post_columns(p, token, column + c * kChunk, streams[c]);
+      PostSources sources[kChunks];
+#pragma unroll
+      for (int c = 0; c < kChunks; ++c) sources[c].load(p, token, chunk_at(c));
+#pragma unroll
+      for (int c = 0; c < kChunks; ++c) sources[c].post(p, token, chunk_at(c), streams[c]);
     } else {
 #pragma unroll
-      for (int s = 0; s < kStreams; ++s) {
-        streams[c][s] =
-            load_columns(p.streams + (token * kStreams + s) * p.d + column + c * kChunk);
+      for (int i = 0; i < kChunks * kStreams; ++i) {
+        const int c = i / kStreams;
+        streams[c][i % kStreams] =
+            load_columns(p.streams + (token * kStreams + i % kStreams) * p.d + chunk_at(c));
       }
     }
   }
@@ -86,6 +96,7 @@ __global__ void __launch_bounds__(kTilesPerBlock * 32)
 #pragma unroll
   for (int i = 0; i < kChunks * kStreams; ++i) {
     const int c = i / kStreams;
+    if (c > 0 && !division.has(slice, c)) break;
     sums.add(i % kStreams, streams[c][i % kStreams],
              [&](int f) { return fragments[c][f][lane_id()]; });
   }
@@ -106,8 +117,10 @@ __global__ void __launch_bounds__(kMixThreads + 32, 2)
   const int rank = threadIdx.x / 32;
   const int lane = lane_id();
   const int64_t token = slab.first + blockIdx.x;
-  const int column = division.column(rank, lane / 4);
-  const auto has = [&](int c) { return rank < division.ranks && division.has(lane / 4, c); };
+  const int column = rank * division.columns() + lane * 8;
+  const auto has = [&](int c) {
+    return rank < division.ranks && c * kMixed + lane * 8 < division.columns();
+  };
   ptx::let_next_kernel_start();
 
   Columns streams[kChunks][kStreams];
@@ -117,7 +130,7 @@ __global__ void __launch_bounds__(kMixThreads + 32, 2)
       const int c = i / kStreams;
       const int s = i % kStreams;
       streams[c][s] =
-          load_columns(p.streams + (token * kStreams + s) * p.d + column + c * kChunk, has(c));
+          load_columns(p.streams + (token * kStreams + s) * p.d + column + c * kMixed, has(c));
     }
   };
   if (!has_post(kForm)) load_streams();
@@ -161,7 +174,7 @@ __global__ void __launch_bounds__(kMixThreads + 32, 2)
     float squares = 0;
 #pragma unroll
     for (int c = 0; c < kChunks; ++c) {
-      weight[c] = load_columns(p.norm_weight + column + c * kChunk, has(c));
+      weight[c] = load_columns(p.norm_weight + column + c * kMixed, has(c));
       if (has(c)) squares = add_squares<T>(squares, y[c]);
     }
     squares = lane_sum<32>(squares);
@@ -174,7 +187,7 @@ __global__ void __launch_bounds__(kMixThreads + 32, 2)
   }
 #pragma unroll
   for (int c = 0; c < kChunks; ++c) {
-    if (has(c)) store_columns(p.y + token * p.d + column + c * kChunk, y[c]);
+    if (has(c)) store_columns(p.y + token * p.d + column + c * kMixed, y[c]);
   }
 #endif
 }

@@ -1,11 +1,13 @@
 // The stages of the tuned kernels, for four streams of a half type.
 //
-// A warp works on a tile of 8 tokens and a chunk of 32 columns: lane 4 * token + quarter holds 8
-// columns of each stream. Any order along the width gives the same dot product, so those 16 bytes
-// serve as they are as a tensor-core operand, and no lane needs another's data.
+// The columns are divided among ranks. To project, a warp takes a tile of 8 tokens and a chunk of
+// 32 columns, and lane 4 * token + quarter holds 8 columns of each stream. Any order along the
+// width gives the same dot product, so those 16 bytes serve as they are as a tensor-core operand.
+// To mix, a warp takes one token of one rank, with 8 columns to a lane.
 //
 // A token's results must not depend on which kernel ran. So the kernels share these functions, and
-// add in one order: a slice's chunks in turn, then a balanced tree over slices, then over ranks.
+// add in one order: within a lane in turn, then in a balanced tree over lanes or slices, then
+// ranks.
 #pragma once
 
 #include <cstdlib>
@@ -20,8 +22,9 @@ inline int tuning(const char* name, int fallback) {
 }  // TUNING
 
 inline constexpr int kStreams = 4;
-inline constexpr int kTile = 8;    // tokens
-inline constexpr int kChunk = 32;  // columns
+inline constexpr int kTile = 8;     // tokens
+inline constexpr int kChunk = 32;   // columns
+inline constexpr int kMixed = 256;  // columns that a warp mixes at a time
 inline constexpr int kMostSlices = 8;
 inline constexpr int kMostRanks = 16;
 
@@ -51,9 +54,10 @@ struct Division {
   __device__ bool has(int slice, int chunk) const {
     return slice * chunks_per_slice + chunk < chunks_per_rank;
   }
-  // The first of a lane's columns in a slice's first chunk.
-  __device__ int column(int rank, int slice) const {
-    return (rank * chunks_per_rank + slice * chunks_per_slice) * kChunk + threadIdx.x % 4 * 8;
+  OPWELD_HD int columns() const { return chunks_per_rank * kChunk; }  // of a rank
+  // Within the rank, the first of a projecting lane's columns in a slice's first chunk.
+  __device__ int column(int slice) const {
+    return slice * chunks_per_slice * kChunk + threadIdx.x % 4 * 8;
   }
 };
 
@@ -98,71 +102,79 @@ struct alignas(4 * kWords) Words {
 };
 using Columns = Words<4>;
 
-template <class T>
-__device__ inline Columns load_columns(const T* first, bool real = true) {
-  const uint4 bits = real ? *reinterpret_cast<const uint4*>(first) : uint4{};
-  return {bits.x, bits.y, bits.z, bits.w};
+// One load or store of all the words.
+template <int kWords = 4>
+__device__ inline Words<kWords> load_columns(const void* first, bool real = true) {
+  using Vector = std::conditional_t<kWords == 4, uint4, uint2>;
+  return detail::bit_cast<Words<kWords>>(real ? *static_cast<const Vector*>(first) : Vector{});
 }
 
-template <class T>
-__device__ inline void store_columns(T* first, const Columns& columns) {
-  *reinterpret_cast<uint4*>(first) = {columns.word[0], columns.word[1], columns.word[2],
-                                      columns.word[3]};
+template <int kWords>
+__device__ inline void store_columns(void* first, const Words<kWords>& columns) {
+  using Vector = std::conditional_t<kWords == 4, uint4, uint2>;
+  *static_cast<Vector*>(first) = detail::bit_cast<Vector>(columns);
+}
+
+__device__ inline float2 scale_and_add(float2 x, float weight, const float2& sum, bool is_first) {
+  if (is_first) return {__fmul_rn(x.x, weight), __fmul_rn(x.y, weight)};
+  return {fmaf(x.x, weight, sum.x), fmaf(x.y, weight, sum.y)};
 }
 
 // ---- Post ----
 
-// What makes one new stream of one token.
-struct Recipe {
-  float4 comb;
-  float post;
-};
-
-template <class T, Form kForm>
-__device__ inline Recipe load_recipe(const Problem<T, kForm>& p, int64_t token, int stream) {
-  const float* comb = p.comb_in + token * kStreams * kStreams + stream;
-  return {{comb[0], comb[4], comb[8], comb[12]}, p.post_in[token * kStreams + stream]};
+// `source(i)` gives old stream i, or for i = kStreams the sublayer's output. `shares(i)` says how
+// much of that goes into each new stream: a row of comb, or post.
+template <class T, int kWords, class Source, class Shares>
+__device__ inline void post_streams(const Source& source, const Shares& shares,
+                                    Words<kWords> (&streams)[kStreams]) {
+  float2 sums[kStreams][kWords];
+#pragma unroll
+  for (int step = 0; step <= kStreams; ++step) {
+    const int i = step == 0 ? kStreams : step - 1;
+    const Words<kWords> columns = source(i);
+    const float4 share = shares(i);
+    const float weights[] = {share.x, share.y, share.z, share.w};
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) {
+      const float2 x = ptx::unpack<T>(columns.word[w]);
+#pragma unroll
+      for (int s = 0; s < kStreams; ++s)
+        sums[s][w] = scale_and_add(x, weights[s], sums[s][w], step == 0);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kStreams * kWords; ++i) {
+    const float2 sum = sums[i / kWords][i % kWords];
+    streams[i / kWords].word[i % kWords] = ptx::pack<T>(sum.x, sum.y);
+  }
 }
 
-// `from` holds the four old streams and then the sublayer's output.
-template <class T, int kWords>
-__device__ inline Words<kWords> post_stream(const Words<kWords> (&from)[kStreams + 1],
-                                            const Recipe& recipe) {
-  const float comb[] = {recipe.comb.x, recipe.comb.y, recipe.comb.z, recipe.comb.w};
-  Words<kWords> result;
-#pragma unroll
-  for (int w = 0; w < kWords; ++w) {
-    const float2 added = ptx::unpack<T>(from[kStreams].word[w]);
-    float2 sum{__fmul_rn(added.x, recipe.post), __fmul_rn(added.y, recipe.post)};
+// What the post stage reads for 8 columns of a token, so that it can all be asked for at once.
+struct PostSources {
+  Columns columns[kStreams + 1];
+  float4 shares[kStreams + 1];
+
+  template <class T, Form kForm>
+  __device__ void load(const Problem<T, kForm>& p, int64_t token, int column) {
+    columns[kStreams] = load_columns(p.sublayer + token * p.d + column);
+    shares[kStreams] = reinterpret_cast<const float4*>(p.post_in)[token];
 #pragma unroll
     for (int i = 0; i < kStreams; ++i) {
-      const float2 old = ptx::unpack<T>(from[i].word[w]);
-      sum = {fmaf(old.x, comb[i], sum.x), fmaf(old.y, comb[i], sum.y)};
+      columns[i] = load_columns(p.residual + (token * kStreams + i) * p.d + column);
+      shares[i] = reinterpret_cast<const float4*>(p.comb_in)[token * kStreams + i];
     }
-    result.word[w] = ptx::pack<T>(sum.x, sum.y);
   }
-  return result;
-}
 
-// The whole post stage of 8 columns, from global memory to global memory and to `streams`.
-template <class T, Form kForm>
-__device__ inline void post_columns(const Problem<T, kForm>& p, int64_t token, int column,
-                                    Columns (&streams)[kStreams]) {
-  const int64_t first = token * kStreams * p.d + column;
-  Columns from[kStreams + 1];
-  Recipe recipes[kStreams];
-  from[kStreams] = load_columns(p.sublayer + token * p.d + column);
+  // Writes the new streams to global memory and to `streams`.
+  template <class T, Form kForm>
+  __device__ void post(const Problem<T, kForm>& p, int64_t token, int column,
+                       Columns (&streams)[kStreams]) const {
+    post_streams<T>([&](int i) { return columns[i]; }, [&](int i) { return shares[i]; }, streams);
 #pragma unroll
-  for (int s = 0; s < kStreams; ++s) {
-    from[s] = load_columns(p.residual + first + s * p.d);
-    recipes[s] = load_recipe(p, token, s);
+    for (int s = 0; s < kStreams; ++s)
+      store_columns(p.residual_out + (token * kStreams + s) * p.d + column, streams[s]);
   }
-#pragma unroll
-  for (int s = 0; s < kStreams; ++s) {
-    streams[s] = post_stream<T>(from, recipes[s]);
-    store_columns(p.residual_out + first + s * p.d, streams[s]);
-  }
-}
+};
 
 // Starts the way to L2 of what the first stage will read of a token's columns.
 template <class T, Form kForm>
@@ -184,28 +196,16 @@ __device__ inline void prefetch_columns(const Problem<T, kForm>& p, int64_t toke
 template <Form kForm>
 inline constexpr int kFragments = kStreams * 2 * kGroups<kForm>;
 
-// Where a lane's four weights of a fragment are; null for the rows that HcHead lacks.
-template <class T, Form kForm>
-__device__ inline const float4* weights_at(const Problem<T, kForm>& p, int column, int fragment) {
-  const int step = fragment / kGroups<kForm>;
-  const int row = fragment % kGroups<kForm> * 8 + lane_id() / 4;
-  if (!has_sinkhorn(kForm) && row >= kStreams) return nullptr;
-  const int d = static_cast<int>(p.d);
-  return reinterpret_cast<const float4*>(p.fn +
-                                         ((row * kStreams + step / 2) * d + column + step % 2 * 4));
-}
-
 // Tensor cores take bf16, so each weight becomes a high and a low part, 8 rows apart. Together they
 // have 16 bits of it, and its whole range.
 __device__ inline uint4 split(float4 weights) {
   const auto low_part = [](float a, float b, uint32_t high) {
     const float2 rounded = ptx::unpack<bf16>(high);
-    // An infinite weight stays infinite, instead of gaining a NaN.
-    return ptx::pack<bf16>(isinf(rounded.x) ? 0 : a - rounded.x,
-                           isinf(rounded.y) ? 0 : b - rounded.y);
+    return ptx::pack<bf16>(a - rounded.x, b - rounded.y);
   };
-  const uint32_t first = ptx::pack<bf16>(weights.x, weights.y);
-  const uint32_t second = ptx::pack<bf16>(weights.z, weights.w);
+  // An infinite high part would make the low part NaN.
+  const uint32_t first = ptx::pack_finite_bf16(weights.x, weights.y);
+  const uint32_t second = ptx::pack_finite_bf16(weights.z, weights.w);
   return {first, low_part(weights.x, weights.y, first), second,
           low_part(weights.z, weights.w, second)};
 }
@@ -222,7 +222,7 @@ class SliceSums {
       const uint32_t b0 = x.word[2 * half];
       const uint32_t b1 = x.word[2 * half + 1];
       // The tile times itself has each token's sum of squares on its diagonal.
-      ptx::mma<T>(squares_, {b0, 0, b1, 0}, b0, b1);
+      ptx::mma<T>(squares_, {b0, b0, b1, b1}, b0, b1);
       const auto multiply = [&](uint32_t first, uint32_t second) {
 #pragma unroll
         for (int group = 0; group < kGroups<kForm>; ++group) {
@@ -258,9 +258,11 @@ class SliceSums {
  private:
   __device__ static uint2 as_two_bf16(uint32_t halves) {
     const float2 exact = ptx::unpack<f16>(halves);
-    const uint32_t high = ptx::pack<bf16>(exact.x, exact.y);
-    const float2 rounded = ptx::unpack<bf16>(high);
-    return {high, ptx::pack<bf16>(exact.x - rounded.x, exact.y - rounded.y)};
+    const auto upper_halves = [](float a, float b) {
+      return __byte_perm(__float_as_uint(a), __float_as_uint(b), 0x7632);
+    };
+    const auto rest = [](float x) { return x - __uint_as_float(__float_as_uint(x) & 0xffff0000); };
+    return {upper_halves(exact.x, exact.y), upper_halves(rest(exact.x), rest(exact.y))};
   }
 
   float dots_[kGroups<kForm>][4] = {};
@@ -378,9 +380,7 @@ __device__ inline Columns mix_columns(float4 gates, const Stream& stream) {
     const Columns columns = stream(s);
 #pragma unroll
     for (int w = 0; w < 4; ++w) {
-      const float2 x = ptx::unpack<T>(columns.word[w]);
-      sums[w].x = s == 0 ? __fmul_rn(x.x, weights[0]) : fmaf(x.x, weights[s], sums[w].x);
-      sums[w].y = s == 0 ? __fmul_rn(x.y, weights[0]) : fmaf(x.y, weights[s], sums[w].y);
+      sums[w] = scale_and_add(ptx::unpack<T>(columns.word[w]), weights[s], sums[w], s == 0);
     }
   }
   Columns y;
