@@ -84,6 +84,16 @@ __device__ inline void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// Reads shared memory here and now. Otherwise the compiler would keep the value in registers across
+// a loop, and spill others.
+__device__ inline float4 load_again(const float4& place) {
+  float4 value;
+  asm volatile("ld.volatile.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+               : "r"(shared_address(&place)));
+  return value;
+}
+
 // Under an `if`, the compiler would move the work that makes the value behind a branch too.
 __device__ inline void store_if(bool condition, void* global, uint4 value) {
   asm volatile(
@@ -217,7 +227,7 @@ __device__ inline uint64_t cache_policy(bool read_once) {
   return read_once ? once : normal;
 }
 
-// Between a thread's stores to shared memory and a later copy to the same place.
+// Between a thread's accesses to shared memory and a later copy to the same place.
 __device__ inline void fence_before_copies() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

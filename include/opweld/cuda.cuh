@@ -15,11 +15,13 @@ inline void check(cudaError_t status) {
   }
 }
 
-// A positive fact about the current device, computed once for each device and each lambda.
-template <class Compute>
-int per_device(Compute compute) {
+// A fact about the current device that is not negative, computed once for each device and lambda.
+// A lambda that has several answers keeps each in a slot of its own.
+template <int kSlots = 1, class Compute>
+int per_device(Compute compute, int slot = 0) {
   constexpr int kCachedDevices = 64;
-  static std::atomic<int> cache[kCachedDevices];
+  static std::atomic<int> caches[kSlots][kCachedDevices];
+  std::atomic<int>* cache = caches[slot];
   int device = 0;
   check(cudaGetDevice(&device));
   if (device >= kCachedDevices) return compute(device);

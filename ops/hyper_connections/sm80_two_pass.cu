@@ -1,4 +1,4 @@
-// The pipeline as two launches, for batches that fit in L2, and for GPUs without clusters.
+// The pipeline as two launches, for small batches, and for GPUs without clusters.
 //
 // With few tokens the weights are most of the bytes, so the first launch spreads them over the
 // whole GPU, a slice to a block. The second adds the slices' sums and finishes, a token to a block.
@@ -14,81 +14,75 @@ constexpr int kMixThreads = kMostRanks * 32;
 // A larger batch goes through in slabs, which bounds the workspace and keeps each slab in L2.
 constexpr int64_t kSlab = 448;
 
-// One token's sums, by rank, slice and row.
-using Partials = float[kMostRanks][kMostSlices][32];
+// One token's sums by rank and slice. Entry r holds rows r, 8 + r and 16 + r, and then, if r is the
+// token's place in its tile, the squares. That is how the tensor cores leave them.
+using Partials = float4[kMostRanks][kSlices][8];
 constexpr const char* kScratch = "min(size(...), 448) * 16384";
 static_assert(kSlab == 448 && sizeof(Partials) == 16384);
 
 struct Slab {
   int64_t first;
   int tokens;
+  int ranks;
+  float share;  // 1 / d
   Partials* partials;
-  int early = tuning("HC_EARLY", 3);
+  int early = tuning("HC_EARLY", 1);
 };
 
 template <class T, Form kForm, int kChunks>
 __global__ void __launch_bounds__(kTilesPerBlock * 32)
-    project_slices(const Problem<T, kForm> p, const Division division, const Slab slab) {
+    project_slices(const Problem<T, kForm> p, const Slab slab) {
 #if __CUDA_ARCH__ >= 800
-  // Each warp splits the weights of one half of one stream.
   constexpr int kOwn = kGroups<kForm>;
   __shared__ uint4 fragments[kChunks][kFragments<kForm>][32];
   const int warp = threadIdx.x / 32;
-  const int rank = blockIdx.y;
-  const int slice = blockIdx.x;
-  const int column = rank * division.columns() + division.column(slice);
-  const int tile_start = (blockIdx.z * kTilesPerBlock + warp) * kTile;
+  const int column = blockIdx.x * kChunks * kChunk + lane_id() % 4 * 8;
+  const int tile_start = (blockIdx.y * kTilesPerBlock + warp) * kTile;
   const int64_t token = slab.first + tile_start + lane_id() / 4;
   const bool real = tile_start + lane_id() / 4 < slab.tokens;
 
-  // Loads that have nothing to fetch repeat another, so that none of them sits behind a branch.
-  const auto chunk_at = [&](int c) { return column + (division.has(slice, c) ? c * kChunk : 0); };
-  const auto weights_at = [&](int c, int group) {
-    const int row = has_sinkhorn(kForm) ? group * 8 + lane_id() / 4 : lane_id() / 4 % kStreams;
-    return p.fn +
-           ((row * kStreams + warp / 2) * static_cast<int>(p.d) + chunk_at(c) + warp % 2 * 4);
+  // Each warp splits the weights of one half of one stream. HcHead's four rows come twice.
+  const auto weights_at = [&](int i) {
+    const int row = has_sinkhorn(kForm) ? i % kOwn * 8 + lane_id() / 4 : lane_id() / 4 % kStreams;
+    return p.fn + ((row * kStreams + warp / 2) * static_cast<int>(p.d) + column +
+                   i / kOwn * kChunk + warp % 2 * 4);
   };
-  if (slab.early & 1) {
+  if ((slab.early & 1) && blockIdx.y == 0 && warp % 2 == 0 && lane_id() % 2 == 0) {
 #pragma unroll
-    for (int i = 0; i < kChunks * kOwn; ++i) {
-      if (blockIdx.z == 0 && warp % 2 == 0 && lane_id() % 2 == 0)
-        ptx::prefetch_to_l2(weights_at(i / kOwn, i % kOwn));
-    }
+    for (int i = 0; i < kChunks * kOwn; ++i) ptx::prefetch_to_l2(weights_at(i));
   }
   if ((slab.early & 2) && real && lane_id() % 4 == 0) {
 #pragma unroll
-    for (int c = 0; c < kChunks; ++c) prefetch_columns(p, token, chunk_at(c));
+    for (int c = 0; c < kChunks; ++c) prefetch_columns(p, token, column + c * kChunk);
   }
   ptx::wait_for_earlier_kernel();
   // Only now, so that `finish_tokens` may read the operator's inputs as soon as it starts.
   ptx::let_next_kernel_start();
 
-  float4 weights[kChunks][kOwn];
+  float4 weights[kChunks * kOwn];
 #pragma unroll
-  for (int i = 0; i < kChunks * kOwn; ++i) {
-    weights[i / kOwn][i % kOwn] = *reinterpret_cast<const float4*>(weights_at(i / kOwn, i % kOwn));
-  }
+  for (int i = 0; i < kChunks * kOwn; ++i)
+    weights[i] = *reinterpret_cast<const float4*>(weights_at(i));
   Columns streams[kChunks][kStreams] = {};
   if (real) {
     if constexpr (has_post(kForm)) {
       PostSources sources[kChunks];
 #pragma unroll
-      for (int c = 0; c < kChunks; ++c) sources[c].load(p, token, chunk_at(c));
+      for (int c = 0; c < kChunks; ++c) sources[c].load(p, token, column + c * kChunk);
 #pragma unroll
-      for (int c = 0; c < kChunks; ++c) sources[c].post(p, token, chunk_at(c), streams[c]);
+      for (int c = 0; c < kChunks; ++c) sources[c].post(p, token, column + c * kChunk, streams[c]);
     } else {
 #pragma unroll
       for (int i = 0; i < kChunks * kStreams; ++i) {
-        const int c = i / kStreams;
-        streams[c][i % kStreams] =
-            load_columns(p.streams + (token * kStreams + i % kStreams) * p.d + chunk_at(c));
+        const int c = i % kChunks;
+        streams[c][i / kChunks] =
+            load_columns(p.streams + (token * kStreams + i / kChunks) * p.d + column + c * kChunk);
       }
     }
   }
 #pragma unroll
-  for (int i = 0; i < kChunks * kOwn; ++i) {
-    fragments[i / kOwn][warp * kOwn + i % kOwn][lane_id()] = split(weights[i / kOwn][i % kOwn]);
-  }
+  for (int i = 0; i < kChunks * kOwn; ++i)
+    fragments[i / kOwn][warp * kOwn + i % kOwn][lane_id()] = split(weights[i]);
   __syncthreads();
   if (tile_start >= slab.tokens) return;
 
@@ -96,31 +90,32 @@ __global__ void __launch_bounds__(kTilesPerBlock * 32)
 #pragma unroll
   for (int i = 0; i < kChunks * kStreams; ++i) {
     const int c = i / kStreams;
-    if (c > 0 && !division.has(slice, c)) break;
     sums.add(i % kStreams, streams[c][i % kStreams],
              [&](int f) { return fragments[c][f][lane_id()]; });
   }
-  sums.for_each([&](int row, int t, float sum) {
-    if (tile_start + t < slab.tokens) slab.partials[tile_start + t][rank][slice][row] = sum;
-  });
+#pragma unroll
+  for (int which = 0; which < 2; ++which) {
+    const int t = tile_start + lane_id() % 4 * 2 + which;
+    if (t >= slab.tokens) break;
+    slab.partials[t][blockIdx.x / kSlices][blockIdx.x % kSlices][lane_id() / 4] = {
+        sums.dot(0, which), sums.dot(1 % kOwn, which), sums.dot(2 % kOwn, which),
+        sums.squares(which)};
+  }
 #endif
 }
 
 // Warp r mixes the columns of rank r, and one more warp runs Sinkhorn meanwhile.
 template <class T, Form kForm, int kChunks>
 __global__ void __launch_bounds__(kMixThreads + 32, 2)
-    finish_tokens(const Problem<T, kForm> p, const Division division, const Slab slab,
-                  const float share) {
+    finish_tokens(const Problem<T, kForm> p, const Slab slab) {
 #if __CUDA_ARCH__ >= 800
   __shared__ float by_rank[kMostRanks][32];
   __shared__ float y_squares[kMostRanks];
   const int rank = threadIdx.x / 32;
   const int lane = lane_id();
+  const bool has_columns = rank < slab.ranks;
   const int64_t token = slab.first + blockIdx.x;
-  const int column = rank * division.columns() + lane * 8;
-  const auto has = [&](int c) {
-    return rank < division.ranks && c * kMixed + lane * 8 < division.columns();
-  };
+  const int column = rank * kChunks * kRankColumns + lane * 8;
   ptx::let_next_kernel_start();
 
   Columns streams[kChunks][kStreams];
@@ -129,29 +124,35 @@ __global__ void __launch_bounds__(kMixThreads + 32, 2)
     for (int i = 0; i < kChunks * kStreams; ++i) {
       const int c = i / kStreams;
       const int s = i % kStreams;
-      streams[c][s] =
-          load_columns(p.streams + (token * kStreams + s) * p.d + column + c * kMixed, has(c));
+      streams[c][s] = load_columns(
+          p.streams + (token * kStreams + s) * p.d + column + c * kRankColumns, has_columns);
     }
   };
   if (!has_post(kForm)) load_streams();
-  const bool is_logit = lane < (has_sinkhorn(kForm) ? kSquaresRow : kStreams);
-  const Affine affine(p, is_logit ? lane : 0);
+  const Affine affine(p, lane < (has_sinkhorn(kForm) ? kSquaresRow : kStreams) ? lane : 0);
   const float given_gate = p.pre_in != nullptr ? p.pre_in[token * kStreams + lane % kStreams] : 0;
-  if (p.norm_weight != nullptr && has(0)) ptx::prefetch_to_l2(p.norm_weight + column);
+#pragma unroll
+  for (int c = 0; c < kChunks; ++c) {
+    if (p.norm_weight != nullptr && has_columns && blockIdx.x == 0)
+      ptx::prefetch_to_l2(p.norm_weight + column + c * kRankColumns);
+  }
   ptx::wait_for_earlier_kernel();
 
   // Lane r adds row r.
-  const bool has_sums = rank < division.ranks && (is_logit || lane == kSquaresRow);
-  const float own = tree_sum<kMostSlices>([&](int slice) {
-    return has_sums && slice < division.slices ? slab.partials[blockIdx.x][rank][slice][lane]
-                                               : 0.0F;
-  });
+  const int entry = lane < kSquaresRow ? lane % 8 * 4 + lane / 8 : blockIdx.x % kTile * 4 + 3;
+  float terms[kSlices] = {};
+  if (has_columns) {
+#pragma unroll
+    for (int slice = 0; slice < kSlices; ++slice)
+      terms[slice] = reinterpret_cast<const float*>(slab.partials[blockIdx.x][rank][slice])[entry];
+  }
   if (has_post(kForm)) load_streams();
-  if (rank < kMostRanks) by_rank[rank][lane] = own;
+  if (rank < kMostRanks)
+    by_rank[rank][lane] = tree_sum<kSlices>([&](int slice) { return terms[slice]; });
   __syncthreads();
   const float sum = tree_sum<kMostRanks>([&](int r) { return by_rank[r][lane]; });
-  const float logit =
-      affine.logit(sum, fast_inverse_rms(shuffle(sum, kSquaresRow), share / kStreams, p.norm_eps));
+  const float logit = affine.logit(
+      sum, fast_inverse_rms(shuffle(sum, kSquaresRow), slab.share / kStreams, p.norm_eps));
   const float pre = fast_sigmoid(logit) + p.hc_eps;
 
   if (rank == kMostRanks) {
@@ -174,44 +175,42 @@ __global__ void __launch_bounds__(kMixThreads + 32, 2)
     float squares = 0;
 #pragma unroll
     for (int c = 0; c < kChunks; ++c) {
-      weight[c] = load_columns(p.norm_weight + column + c * kMixed, has(c));
-      if (has(c)) squares = add_squares<T>(squares, y[c]);
+      weight[c] = load_columns(p.norm_weight + column + c * kRankColumns, has_columns);
+      squares = add_squares<T>(squares, y[c]);
     }
     squares = lane_sum<32>(squares);
-    if (lane == 0) y_squares[rank] = squares;
+    if (lane == 0) y_squares[rank] = has_columns ? squares : 0;
     ptx::sync_some<kMixThreads>();
     const float norm = fast_inverse_rms(tree_sum<kMostRanks>([&](int r) { return y_squares[r]; }),
-                                        share, p.rms_eps);
+                                        slab.share, p.rms_eps);
 #pragma unroll
     for (int c = 0; c < kChunks; ++c) y[c] = norm_columns<T>(y[c], norm, weight[c]);
   }
 #pragma unroll
   for (int c = 0; c < kChunks; ++c) {
-    if (has(c)) store_columns(p.y + token * p.d + column + c * kMixed, y[c]);
+    if (has_columns) store_columns(p.y + token * p.d + column + c * kRankColumns, y[c]);
   }
 #endif
 }
 
 template <int kChunks, class T, Form kForm>
-void run_slabs(const Problem<T, kForm>& p, const Division& division, const Cuda& gpu) {
-  const int64_t even = ceil_div(ceil_div(p.tokens, ceil_div(p.tokens, kSlab)), kTile) * kTile;
+void run_slabs(const Problem<T, kForm>& p, const Cuda& gpu) {
+  const int ranks = ranks_of(p.d);
+  const int64_t even = ceil_div(p.tokens, ceil_div(p.tokens, kSlab));
   for (int64_t first = 0; first < p.tokens; first += even) {
-    const Slab slab{first, static_cast<int>(std::min(even, p.tokens - first)),
+    const Slab slab{first, static_cast<int>(std::min(even, p.tokens - first)), ranks, 1.0F / p.d,
                     gpu.scratch<Partials>()};
-    const dim3 slices(division.slices, division.ranks,
-                      ceil_div(slab.tokens, kTilesPerBlock * kTile));
-    cuda::launch<project_slices<T, kForm, kChunks>>({slices, kTilesPerBlock * 32}, gpu, p, division,
-                                                    slab);
+    const dim3 slices(ranks * kSlices, ceil_div(slab.tokens, kTilesPerBlock * kTile));
+    cuda::launch<project_slices<T, kForm, kChunks>>({slices, kTilesPerBlock * 32}, gpu, p, slab);
     cuda::launch<finish_tokens<T, kForm, kChunks>>(
-        {static_cast<unsigned>(slab.tokens), kMixThreads + 32}, gpu, p, division, slab, 1.0F / p.d);
+        {static_cast<unsigned>(slab.tokens), kMixThreads + 32}, gpu, p, slab);
   }
 }
 
 template <template <class> class Op, Half T>
 void two_pass(const Op<T>& op, Cuda gpu) {
   const auto p = op.problem();
-  const Division division(p.d);
-  division.chunks_per_slice == 1 ? run_slabs<1>(p, division, gpu) : run_slabs<2>(p, division, gpu);
+  chunks_of(p.d) == 1 ? run_slabs<1>(p, gpu) : run_slabs<2>(p, gpu);
 }
 
 template <class T, Form kForm>

@@ -5,22 +5,22 @@
 // columns, tiles of 8 tokens pass through a ring in each block's shared memory, and only sums
 // travel between blocks. Each warp has one role, and barriers carry a tile from one to the next:
 //
-//   loader -> (mixers: post) -> projectors -> sender => gate warp -> mixers: mix => mixers: norm
-//                                                    => Sinkhorn warp, in the tile's owner
+//   loader -> workers: post, project -> sender => gate warp -> workers: mix => workers: norm
+//                                              => Sinkhorn warp, in the tile's owner
 //
 // where => crosses the cluster.
 #include <opweld/ops/hyper_connections/definitions.hpp>
-#include <opweld/ops/hyper_connections/sm90_roles.cuh>
+#include <opweld/ops/hyper_connections/sm90_exchange.cuh>
+#include <opweld/ops/hyper_connections/sm90_workers.cuh>
 #include <opweld/ops/launch.cuh>
 
 namespace opweld::hc {
 namespace {
 
-// Two warpgroups of projectors, one of mixers, and one for the other four roles.
-constexpr int kThreads = 4 * 128;
-constexpr int kSharedBytes = 227 * 1024;
+// Two warpgroups of workers, and one for the other four roles.
+constexpr int kThreads = 3 * 128;
 // Two chunks' weights take 192 registers, which the other warps have to make room for.
-constexpr int kProjectorRegisters = 216;
+constexpr int kWorkerRegisters = 232;
 constexpr int kOtherRegisters = 40;
 
 #if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
@@ -34,33 +34,28 @@ __global__ void __launch_bounds__(kThreads, 1) pipeline(const __grid_constant__ 
                                                         const __grid_constant__ Schedule schedule) {
   constexpr bool kMovesRegisters = kChunks * kGroups<kForm> > 3;
   extern __shared__ __align__(128) uint4 memory[];
-  const Block<T, kForm, kChunks> block{p, schedule, *reinterpret_cast<Shared<T, kChunks>*>(memory)};
+  const Block<T, kForm, kChunks> block{p, schedule,
+                                       *reinterpret_cast<Shared<kForm, kChunks>*>(memory)};
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-  const bool is_idle = warp >= schedule.division.slices && warp < kMostSlices;
 
-  if (warp == 0) block.shared.initialise(schedule.division.slices);
-  // The sender always adds eight slices.
-  for (int i = lane_id(); is_idle && i < block.kLead * kRows * kTile; i += 32) {
-    block.shared.sums[i / (kRows * kTile)][warp][i / kTile % kRows][i % kTile] = 0;
-  }
+  block.shared.initialise(block.ranks());
   __syncthreads();
   ptx::announce_barriers();
   ptx::let_next_kernel_start();
 
-  if (warp < kMostSlices) {
-    if constexpr (kMovesRegisters) ptx::take_registers<kProjectorRegisters>();
-    if (!is_idle) run_projector(block, warp);
-  } else {
-    if constexpr (kMovesRegisters) ptx::give_up_registers<kOtherRegisters>();
-    const int role = warp - kMostSlices - kMixers;
-    if (role == 0) return run_loader(block);
+  if (warp < kWorkers) {
+    if constexpr (kMovesRegisters) ptx::take_registers<kWorkerRegisters>();
     ptx::wait_for_cluster();
     ptx::wait_for_earlier_kernel();
-    if (role < 0) {
-      Mixer<T, kForm, kChunks>(block, warp - kMostSlices).run();
-    } else if (role == 1) {
+    Worker<T, kForm, kChunks>(block, warp).run();
+  } else {
+    if constexpr (kMovesRegisters) ptx::give_up_registers<kOtherRegisters>();
+    if (warp == kWorkers) return run_loader(block);
+    ptx::wait_for_cluster();
+    ptx::wait_for_earlier_kernel();
+    if (warp == kWorkers + 1) {
       run_sender(block);
-    } else if (role == 2) {
+    } else if (warp == kWorkers + 2) {
       run_gates(block);
     } else if constexpr (has_sinkhorn(kForm)) {
       run_sinkhorn(block);
@@ -70,30 +65,27 @@ __global__ void __launch_bounds__(kThreads, 1) pipeline(const __grid_constant__ 
 #endif
 
 // How many clusters the device runs at once; 0 if it cannot run this kernel.
-template <class T, Form kForm, int kChunks, int kRanks>
-int clusters() {
-  return cuda::per_device([](int /*device*/) {
+template <int kChunks, class T, Form kForm>
+int clusters(const Problem<T, kForm>& p) {
+  const unsigned ranks = ranks_of(p.d);
+  const auto ask = [ranks](int /*device*/) {
     const auto kernel = pipeline<T, kForm, kChunks>;
+    constexpr int kBytes = sizeof(Shared<kForm, kChunks>);
     cudaFuncAttributes compiled{};
     cuda::check(cudaFuncGetAttributes(&compiled, kernel));
     if (compiled.maxThreadsPerBlock < kThreads) return 0;
-    cuda::check(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes));
+    cuda::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
     cuda::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
     cudaLaunchAttribute attributes[2];
     const cudaLaunchConfig_t config =
-        cuda::Launch{kRanks, kThreads, kSharedBytes, kRanks}.config(nullptr, false, attributes);
+        cuda::Launch{ranks, kThreads, kBytes, ranks}.config(nullptr, false, attributes);
     int count = 0;
     // A partition of a GPU may refuse the cluster size outright.
     if (cudaOccupancyMaxActiveClusters(&count, kernel, &config) != cudaSuccess) cudaGetLastError();
+    if (tuning("HC_SHOW", 0)) printf("[%d x %d] ", ranks, count);
     return count;
-  });
-}
-
-template <int kChunks, class T, Form kForm>
-int clusters(const Problem<T, kForm>& /*p*/, const Division& division) {
-  return division.ranks == kMostRanks ? clusters<T, kForm, kChunks, kMostRanks>()
-                                      : clusters<T, kForm, kChunks, kMostRanks / 2>();
+  };
+  return cuda::per_device<kMostRanks>(ask, ranks - 1);
 }
 
 // A map of a dense [outer, middle, d] tensor, whose boxes are one rank's columns wide.
@@ -122,42 +114,38 @@ CUtensorMap map_of(const Element* data, int64_t outer, int middle, int64_t d, di
 }
 
 template <int kChunks, class T, Form kForm>
-void run(const Problem<T, kForm>& p, const Division& division, const Cuda& gpu) {
-  constexpr int kRingBytes = kSharedBytes - sizeof(Shared<T, kChunks>);
-  const unsigned columns = division.columns();
-  const int stage_bytes = Stage<T>::bytes(kForm, columns);
+void run(const Problem<T, kForm>& p, const Cuda& gpu) {
+  constexpr unsigned kColumns = kChunks * kRankColumns;
   const Schedule schedule{
-      .weights = map_of(p.fn, p.logits(), kStreams, p.d, {columns, 2, 8}),
+      .weights = map_of(p.fn, p.logits(), kStreams, p.d, {kColumns, 2, 8}),
       .streams = map_of(has_post(kForm) ? p.residual : p.streams, p.tokens, kStreams, p.d,
-                        {columns, kStreams, kTile}),
-      .sublayer = has_post(kForm) ? map_of(p.sublayer, p.tokens, 1, p.d, {columns, 1, kTile})
+                        {kColumns, kStreams, kTile}),
+      .sublayer = has_post(kForm) ? map_of(p.sublayer, p.tokens, 1, p.d, {kColumns, 1, kTile})
                                   : CUtensorMap{},
-      .division = division,
-      .tiles = static_cast<int>(ceil_div(p.tokens, kTile)),
-      .stages = std::min(kRingBytes / stage_bytes, tuning("HC_STAGES", kMostStages)),
-      .stage_bytes = stage_bytes,
+      .tiles = static_cast<unsigned>(ceil_div(p.tokens, kTile)),
       .share = 1.0F / p.d,
+      .stages = std::min(tuning("HC_STAGES", 8), Shared<kForm, kChunks>::kStages),
       .early_weights = tuning("HC_EW", 1),
       .early_tiles = tuning("HC_ET", 1),
       .once = tuning("HC_ONCE", 0)};
-  const dim3 blocks(division.ranks, std::min(schedule.tiles, clusters<kChunks>(p, division)));
-  cuda::launch<pipeline<T, kForm, kChunks>>({blocks, kThreads, kSharedBytes, blocks.x}, gpu, p,
-                                            schedule);
+  const dim3 blocks(ranks_of(p.d), std::min<unsigned>(schedule.tiles, clusters<kChunks>(p)));
+  cuda::launch<pipeline<T, kForm, kChunks>>(
+      {blocks, kThreads, sizeof(Shared<kForm, kChunks>), blocks.x}, gpu, p, schedule);
 }
 
 template <template <class> class Op, Half T>
 void one_pass(const Op<T>& op, Cuda gpu) {
   const auto p = op.problem();
-  const Division division(p.d);
-  division.chunks_per_slice == 1 ? run<1>(p, division, gpu) : run<2>(p, division, gpu);
+  chunks_of(p.d) == 1 ? run<1>(p, gpu) : run<2>(p, gpu);
 }
 
 template <class T, Form kForm>
 bool fits(const Problem<T, kForm>& p) {
   constexpr int64_t kMostTokens = INT32_MAX / 8;  // rows of the streams are counted in an int
   if (!is_tuned(p) || p.tokens < tuning("HC_LEAST", 256) || p.tokens > kMostTokens) return false;
-  const Division division(p.d);
-  return (division.chunks_per_slice == 1 ? clusters<1>(p, division) : clusters<2>(p, division)) > 0;
+  // A block's turn to own a tile must not come round again within one exchange.
+  if (ranks_of(p.d) <= Exchange<1>::kLag) return false;
+  return (chunks_of(p.d) == 1 ? clusters<1>(p) : clusters<2>(p)) > 0;
 }
 
 const auto kFits = when([](const auto& op) { return fits(op.problem()); });

@@ -22,10 +22,10 @@ inline int tuning(const char* name, int fallback) {
 }  // TUNING
 
 inline constexpr int kStreams = 4;
-inline constexpr int kTile = 8;     // tokens
-inline constexpr int kChunk = 32;   // columns
-inline constexpr int kMixed = 256;  // columns that a warp mixes at a time
-inline constexpr int kMostSlices = 8;
+inline constexpr int kTile = 8;    // tokens
+inline constexpr int kChunk = 32;  // columns
+inline constexpr int kSlices = 8;  // of a rank; each has one chunk, or two at large widths
+inline constexpr int kRankColumns = kSlices * kChunk;  // at one chunk a slice
 inline constexpr int kMostRanks = 16;
 
 // The rows of a token's sums.
@@ -37,35 +37,17 @@ inline constexpr int kSquaresRow = 24;
 template <Form kForm>
 inline constexpr int kGroups = has_sinkhorn(kForm) ? 3 : 1;
 
-// How the columns divide: into ranks, each of up to 8 slices, each of one chunk or two.
-struct Division {
-  int ranks;
-  int chunks_per_rank;
-  int chunks_per_slice;
-  int slices;  // of a rank
-
-  explicit Division(int64_t d)
-      : ranks(d <= tuning("HC_EIGHT", 2048) ? 8 : kMostRanks),
-        chunks_per_rank(static_cast<int>(d) / kChunk / ranks),
-        chunks_per_slice(ceil_div(chunks_per_rank, kMostSlices)),
-        slices(ceil_div(chunks_per_rank, chunks_per_slice)) {}
-
-  // A slice's last chunk may lie past the end of its rank.
-  __device__ bool has(int slice, int chunk) const {
-    return slice * chunks_per_slice + chunk < chunks_per_rank;
-  }
-  OPWELD_HD int columns() const { return chunks_per_rank * kChunk; }  // of a rank
-  // Within the rank, the first of a projecting lane's columns in a slice's first chunk.
-  __device__ int column(int slice) const {
-    return slice * chunks_per_slice * kChunk + threadIdx.x % 4 * 8;
-  }
-};
+inline int chunks_of(int64_t d) {
+  return d <= tuning("HC_NARROW", kMostRanks * kRankColumns) ? 1 : 2;
+}
+inline int ranks_of(int64_t d) { return static_cast<int>(d) / (chunks_of(d) * kRankColumns); }
 
 template <class T, Form kForm>
 bool is_tuned(const Problem<T, kForm>& p) {
   // Sinkhorn in float needs an eps that keeps its scales in range.
   constexpr float kLeastEps = 1e-15F;
-  return p.m == kStreams && p.d % 512 == 0 && p.d > 0 && p.d <= 8192 &&
+  return p.m == kStreams && p.d > 0 && p.d <= 2 * kMostRanks * kRankColumns &&
+         p.d % (chunks_of(p.d) * kRankColumns) == 0 &&
          (!has_sinkhorn(kForm) || p.hc_eps >= kLeastEps);
 }
 
@@ -242,18 +224,12 @@ class SliceSums {
     }
   }
 
-  // Calls put(row, token, sum) for the sums that this lane holds.
-  template <class Put>
-  __device__ void for_each(const Put& put) const {
-    const int row = lane_id() / 4;
-    const int token = lane_id() % 4 * 2;
-#pragma unroll
-    for (int group = 0; group < kGroups<kForm>; ++group) {
-      put(group * 8 + row, token, dots_[group][0] + dots_[group][2]);
-      put(group * 8 + row, token + 1, dots_[group][1] + dots_[group][3]);
-    }
-    if (row / 2 == token / 2) put(kSquaresRow, row, row == token ? squares_[0] : squares_[1]);
+  // Row 8 * group + lane / 4, for token 2 * (lane % 4) + which.
+  __device__ float dot(int group, int which) const {
+    return dots_[group][which] + dots_[group][which + 2];
   }
+  // For the same token, in the lane whose lane / 4 is that token.
+  __device__ float squares(int which) const { return squares_[which]; }
 
  private:
   __device__ static uint2 as_two_bf16(uint32_t halves) {
