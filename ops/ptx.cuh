@@ -19,10 +19,15 @@ __device__ inline uint32_t pack(float first, float second) {
   return word;
 }
 
-// Like pack<bf16>, but infinity becomes the greatest finite number.
-__device__ inline uint32_t pack_finite_bf16(float first, float second) {
+// Like `pack`, but infinity becomes the greatest finite number.
+template <Half T>
+__device__ inline uint32_t pack_finite(float first, float second) {
   uint32_t word;
-  asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  if constexpr (std::is_same_v<T, bf16>) {
+    asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  } else {
+    asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  }
   return word;
 }
 
@@ -79,9 +84,22 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// It returns no data, so it is safe even while another kernel is still writing there.
+// A prefetch returns no data, so it is safe even while another kernel is still writing there.
 __device__ inline void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// The same for part `index` of `parts` of a range that is aligned to 16 bytes; nothing before
+// Hopper.
+__device__ inline void prefetch_part(const void* range, unsigned bytes, unsigned index,
+                                     unsigned parts) {
+#if __CUDA_ARCH__ >= 900
+  const unsigned size = ceil_div(bytes, parts * 128) * 128;
+  if (index * size >= bytes) return;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char*>(range) +
+                                                                  index * size),
+               "r"(::min(size, bytes - index * size)));
+#endif
 }
 
 // Reads shared memory here and now. Otherwise the compiler would keep the value in registers across
@@ -204,27 +222,16 @@ __device__ inline void copy_bytes(void* to, const void* from, int bytes, const B
 }
 
 // Copies the box of a tensor map that starts at `corner`. What lies outside the tensor is zeros.
-__device__ inline void copy_box(void* to, const void* map, int3 corner, const Barrier& barrier,
-                                uint64_t policy) {
+__device__ inline void copy_box(void* to, const void* map, int3 corner, const Barrier& barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
-      "l"(map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(barrier.address()), "l"(policy)
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, "
+      "%3, %4}], [%5];" ::"r"(shared_address(to)),
+      "l"(map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(barrier.address())
       : "memory");
 }
 
-__device__ inline void prefetch_box(const void* map, int3 corner) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(map),
-               "r"(corner.x), "r"(corner.y), "r"(corner.z));
-}
-
-// How long L2 should keep what `copy_box` reads.
-__device__ inline uint64_t cache_policy(bool read_once) {
-  uint64_t once;
-  uint64_t normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(once));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-  return read_once ? once : normal;
+__device__ inline void prefetch_map(const void* map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(map));
 }
 
 // Between a thread's accesses to shared memory and a later copy to the same place.

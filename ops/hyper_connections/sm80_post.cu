@@ -18,8 +18,9 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t token = blockIdx.x / parts;
   const int column = blockIdx.x % parts * kColumns + threadIdx.x * 8;
   ptx::let_next_kernel_start();
+  if (threadIdx.x == 0 && blockIdx.x < early)
+    prefetch_tokens(p, token, 1, blockIdx.x % parts, parts);
   if (column >= p.d) return;
-  if (blockIdx.x < early) prefetch_columns(p, token, column);
   ptx::wait_for_earlier_kernel();
   Columns streams[kStreams];
   PostSources sources;
@@ -36,7 +37,7 @@ void streaming(const HcPost<T>& op, Cuda gpu) {
 }
 
 const auto kFits = when([]<class T>(const HcPost<T>& op) {
-  return op.m == kStreams && op.d % 8 == 0 && op.d < INT32_MAX - kColumns &&
+  return op.m == kStreams && op.d % 8 == 0 && op.d < (1 << 28) &&
          op.tokens * ceil_div(int64_t{op.d}, kColumns) <= INT32_MAX &&
          cuda::compiled_for<stream_columns<T>>() >= 80;
 });

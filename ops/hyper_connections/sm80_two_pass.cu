@@ -26,8 +26,29 @@ struct Slab {
   int ranks;
   float share;  // 1 / d
   Partials* partials;
-  int early = tuning("HC_EARLY", 1);
+  int early = tuning("HC_EARLY", 3);
 };
+
+// A row of the slice is spread over all the block's warps.
+template <int kChunks, int kOwn>
+__device__ void scale_rows(const float4 (&weights)[kChunks * kOwn], RowScale (&scales)[kOwn]) {
+  __shared__ float by_warp[kOwn][8][kTilesPerBlock];
+#pragma unroll
+  for (int group = 0; group < kOwn; ++group) {
+    float largest = 0;
+#pragma unroll
+    for (int c = 0; c < kChunks; ++c) largest = largest_of(largest, weights[c * kOwn + group]);
+    largest = largest_in_row(largest);
+    if (lane_id() % 4 == 0) by_warp[group][lane_id() / 4][threadIdx.x / 32] = largest;
+  }
+  __syncthreads();
+#pragma unroll
+  for (int group = 0; group < kOwn; ++group) {
+    float largest = 0;
+    for (const float other : by_warp[group][lane_id() / 4]) largest = fmaxf(largest, other);
+    scales[group] = RowScale(largest);
+  }
+}
 
 template <class T, Form kForm, int kChunks>
 __global__ void __launch_bounds__(kTilesPerBlock * 32)
@@ -47,14 +68,10 @@ __global__ void __launch_bounds__(kTilesPerBlock * 32)
     return p.fn + ((row * kStreams + warp / 2) * static_cast<int>(p.d) + column +
                    i / kOwn * kChunk + warp % 2 * 4);
   };
-  if ((slab.early & 1) && blockIdx.y == 0 && warp % 2 == 0 && lane_id() % 2 == 0) {
-#pragma unroll
-    for (int i = 0; i < kChunks * kOwn; ++i) ptx::prefetch_to_l2(weights_at(i));
-  }
-  if ((slab.early & 2) && real && lane_id() % 4 == 0) {
-#pragma unroll
-    for (int c = 0; c < kChunks; ++c) prefetch_columns(p, token, column + c * kChunk);
-  }
+  const unsigned block = blockIdx.y * gridDim.x + blockIdx.x;
+  if ((slab.early & 1) && threadIdx.x == 0) prefetch_weights(p, block, gridDim.x * gridDim.y);
+  if ((slab.early & 2) && threadIdx.x == 32)
+    prefetch_tokens(p, slab.first, slab.tokens, block, gridDim.x * gridDim.y);
   ptx::wait_for_earlier_kernel();
   // Only now, so that `finish_tokens` may read the operator's inputs as soon as it starts.
   ptx::let_next_kernel_start();
@@ -75,14 +92,22 @@ __global__ void __launch_bounds__(kTilesPerBlock * 32)
 #pragma unroll
       for (int i = 0; i < kChunks * kStreams; ++i) {
         const int c = i % kChunks;
-        streams[c][i / kChunks] =
-            load_columns(p.streams + (token * kStreams + i / kChunks) * p.d + column + c * kChunk);
+        const T* from = p.streams + (token * kStreams + i / kChunks) * p.d + column + c * kChunk;
+        if (slab.early & 4) {
+          auto& w = streams[c][i / kChunks].word;
+          asm volatile("ld.global.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+                       : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                       : "l"(from));
+        } else
+          streams[c][i / kChunks] = load_columns(from);
       }
     }
   }
+  RowScale scales[kOwn];
+  if constexpr (kScalesRows<T>) scale_rows<kChunks>(weights, scales);
 #pragma unroll
   for (int i = 0; i < kChunks * kOwn; ++i)
-    fragments[i / kOwn][warp * kOwn + i % kOwn][lane_id()] = split(weights[i]);
+    fragments[i / kOwn][warp * kOwn + i % kOwn][lane_id()] = split<T>(weights[i], scales[i % kOwn]);
   __syncthreads();
   if (tile_start >= slab.tokens) return;
 
@@ -97,9 +122,11 @@ __global__ void __launch_bounds__(kTilesPerBlock * 32)
   for (int which = 0; which < 2; ++which) {
     const int t = tile_start + lane_id() % 4 * 2 + which;
     if (t >= slab.tokens) break;
+    const auto dot = [&](int group) {
+      return sums.dot(group % kOwn, which, scales[group % kOwn].down);
+    };
     slab.partials[t][blockIdx.x / kSlices][blockIdx.x % kSlices][lane_id() / 4] = {
-        sums.dot(0, which), sums.dot(1 % kOwn, which), sums.dot(2 % kOwn, which),
-        sums.squares(which)};
+        dot(0), dot(1), dot(2), sums.squares(which)};
   }
 #endif
 }
@@ -158,8 +185,7 @@ __global__ void __launch_bounds__(kMixThreads + 32, 2)
   if (rank == kMostRanks) {
     if constexpr (has_sinkhorn(kForm)) {
       if (p.pre_out != nullptr && lane < kStreams) p.pre_out[token * kStreams + lane] = pre;
-      write_post_and_comb(p, token, lane % kTile == 0,
-                          [&](int row) { return shuffle(logit, row); });
+      OwnLogits([&](int row) { return shuffle(logit, row); }).write(p, token, lane % kTile == 0);
     }
     return;
   }

@@ -21,9 +21,9 @@ using Row = float[kTile];
 // What the host decided.
 struct Schedule {
   CUtensorMap weights, streams, sublayer;
-  unsigned tiles;                                // of the whole batch
-  float share;                                   // 1 / d
-  int stages, early_weights, early_tiles, once;  // TUNING
+  unsigned tiles;                        // of the whole batch
+  float share;                           // 1 / d
+  int early_weights, early_tiles, once;  // TUNING
 };
 
 // A place in a ring. A barrier that belongs to a place ends one phase for each lap.
@@ -56,7 +56,7 @@ template <int kChunks>
 using Piece = float4[8][2][kChunks * 64];
 
 // Round i of the exchange turns tile i's sums into its gates, and tile i + kLag is projected only
-// when that round is over in this block. So sums and gates need kLag slots, and no barrier to say
+// when that round is over in this block. So sums need kLag slots, and no barrier to say
 // that one is free. No block can then start round i + 2 * kLag before round i is over in all of
 // them, so inboxes need twice as many slots, and no such barrier either.
 template <int kChunks>
@@ -67,9 +67,9 @@ struct alignas(128) Exchange {
   Row sums[kLag][kSlices][kRows];
   Row inbox[2 * kLag][kMostRanks][kGateRows];
   Row owned_inbox[kMostRanks][kOwnerRows];
-  float4 gates[kLag][kTile];
+
   float norm_inbox[kNormSlots][kTile][kMostRanks];
-  ptx::Barrier summed[kLag], arrived[2 * kLag], gated[kLag];
+  ptx::Barrier summed[kLag], arrived[2 * kLag];
   ptx::Barrier owned, owned_read, norm_arrived[kNormSlots];
 };
 
@@ -77,14 +77,17 @@ template <Form kForm, int kChunks>
 struct Shared : Exchange<kChunks> {
   using Tile = Stage<kChunks, has_post(kForm)>;
   static constexpr int kPieces = 2 * kGroups<kForm>;
-  // As many as fit, up to 8. More would only make the first tile wait behind the others.
   static constexpr int kStages = kChunks == 1 ? 8 : has_post(kForm) ? 4 : 5;
+  // About 64 KB cover memory's latency. More only make a block's first tile wait behind others'.
+  static constexpr int kInFlight = kChunks == 1 ? 3 : 2;
 
   Tile ring[kStages];
+  float4 gates[kStages][kTile];
+  float scales_down[kWorkers][kGroups<kForm>][8];
   Columns norm_weight[kChunks * 32];
   Columns y[2][kTile][kChunks * 32];  // waiting for their norm
   ptx::Barrier piece_loaded[kPieces], piece_read[kPieces];
-  ptx::Barrier loaded[kStages], freed[kStages], posted;
+  ptx::Barrier loaded[kStages], posted[kStages], gated[kStages], freed[kStages];
 
   // The pieces end where the ring wraps, so the first tiles need not wait for them if there is
   // room.
@@ -93,28 +96,29 @@ struct Shared : Exchange<kChunks> {
     return reinterpret_cast<Piece<kChunks>&>(ring[(index + 2 * kStages - kPieces) % kStages]);
   }
 
-  // Every thread calls this.
-  __device__ void initialise(unsigned ranks) {
+  // One warp calls this.
+  __device__ void initialise_barriers() {
     const auto each = [](auto& barriers, int arrivals) {
       auto* first = reinterpret_cast<ptx::Barrier*>(&barriers);
-      if (threadIdx.x < sizeof barriers / sizeof *first) first[threadIdx.x].initialise(arrivals);
+      if (lane_id() < sizeof barriers / sizeof *first) first[lane_id()].initialise(arrivals);
     };
-    if (threadIdx.x < 32) {
-      each(piece_loaded, 1);
-      each(piece_read, kWorkers);
-      each(loaded, 1);
-      each(freed, kWorkers);
-      each(posted, kWorkers);
-      each(this->summed, kWorkers);
-      each(this->arrived, 1);
-      each(this->gated, 1);
-      each(this->owned, 1);
-      each(this->owned_read, 1);
-      each(this->norm_arrived, 1);
-      return;
-    }
-    // Sums over ranks always have 16 terms.
-    const unsigned index = threadIdx.x - 32;
+    each(piece_loaded, 1);
+    each(piece_read, kWorkers);
+    each(loaded, 1);
+    each(posted, kWorkers);
+    each(gated, 1);
+    each(freed, kWorkers);
+    each(this->summed, kWorkers);
+    each(this->arrived, 1);
+    each(this->owned, 1);
+    each(this->owned_read, 1);
+    each(this->norm_arrived, 1);
+  }
+
+  // Sums over ranks always have 16 terms. The block's first 256 threads call this.
+  __device__ void clear_missing_ranks(unsigned ranks) {
+    const unsigned index = threadIdx.x;
+#pragma unroll 1
     for (unsigned rank = ranks; rank < kMostRanks; ++rank) {
       if (index < kOwnerRows * kTile) this->owned_inbox[rank][index / kTile][index % kTile] = 0;
       if (index < kNormSlots * kTile) this->norm_inbox[index / kTile][index % kTile][rank] = 0;

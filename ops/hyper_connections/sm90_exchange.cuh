@@ -83,7 +83,7 @@ __device__ void run_gates(const Block<T, kForm, kChunks>& block) {
   };
   // A tile ahead, since global memory may be slower to answer than tiles come.
   float given = given_gate(0);
-  Cursor slot;
+  Cursor at;
   Cursor box;
   Cursor owner;
 #pragma unroll 1
@@ -95,14 +95,14 @@ __device__ void run_gates(const Block<T, kForm, kChunks>& block) {
     const float norm = fast_inverse_rms(add_ranks(shared.inbox[box.index], kStreams),
                                         block.schedule.share / kStreams, p.norm_eps);
     const float pre = fast_sigmoid(affine.logit(dot, norm)) + p.hc_eps;
-    reinterpret_cast<float*>(&shared.gates[slot.index][t])[stream] =
+    reinterpret_cast<float*>(&shared.gates[at.index][t])[stream] =
         p.pre_in != nullptr ? given : pre;
-    shared.gated[slot.index].arrive_as_warp();
+    shared.gated[at.index].arrive_as_warp();
     const int token = block.first_token(tile) + t;
     if (p.pre_out != nullptr && owner.index == block.rank() && token < block.tokens())
       p.pre_out[token * kStreams + stream] = pre;
     given = next;
-    slot.advance(kLag);
+    at.advance(shared.kStages);
     box.advance(2 * kLag);
     owner.advance(block.ranks());
   }
@@ -121,13 +121,15 @@ __device__ void run_sinkhorn(const Block<T, kForm, kChunks>& block) {
     const float norm = fast_inverse_rms(add_ranks(shared.owned_inbox, kSquaresRow - kPostRow),
                                         block.schedule.share / kStreams, block.p.norm_eps);
     const int token = block.first_token(tile) + lane_id() % kTile;
-    write_post_and_comb(block.p, token, token < block.tokens(), [&](int row) {
+    OwnLogits logits([&](int row) {
       Affine affine = affines;
       affine.scale = shuffle(affine.scale, row);
       affine.base = shuffle(affine.base, row);
       return affine.logit(add_ranks(shared.owned_inbox, row - kPostRow), norm);
     });
+    ptx::fence_before_copies();
     shared.owned_read.arrive_as_warp();
+    logits.write(block.p, token, token < block.tokens());
   }
 }
 

@@ -17,11 +17,19 @@
 namespace opweld::hc {
 namespace {
 
-// Two warpgroups of workers, and one for the other four roles.
-constexpr int kThreads = 3 * 128;
-// Two chunks' weights take 192 registers, which the other warps have to make room for.
-constexpr int kWorkerRegisters = 232;
-constexpr int kOtherRegisters = 40;
+// How a block's warps divide its registers. Warps change theirs in groups of four: two groups of
+// workers, two more if mixing has warps of its own, and one for the other four roles.
+template <Form kForm, int kChunks>
+struct Crew {
+  [[maybe_unused]] static constexpr int kWeightRegisters = kChunks * kFragments<kForm> * 4;
+  static constexpr bool kMovesRegisters = has_sinkhorn(kForm);
+  static constexpr bool kHasMixers = has_sinkhorn(kForm) && kChunks == 1;
+  [[maybe_unused]] static constexpr int kWorkerRegisters = kWeightRegisters + 40;
+  [[maybe_unused]] static constexpr int kMixerRegisters = 80;
+  [[maybe_unused]] static constexpr int kOtherRegisters = kHasMixers ? 48 : 40;
+  static constexpr int kLoader = (kHasMixers ? 2 : 1) * kWorkers;  // the first of the other warps
+  static constexpr int kThreads = (kLoader + 4) * 32;
+};
 
 #if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
 // Built for another architecture, the kernel is empty. `clusters` tells by this bound.
@@ -30,32 +38,43 @@ __global__ void __launch_bounds__(32)
     pipeline(const __grid_constant__ Problem<T, kForm>, const __grid_constant__ Schedule) {}
 #else
 template <class T, Form kForm, int kChunks>
-__global__ void __launch_bounds__(kThreads, 1) pipeline(const __grid_constant__ Problem<T, kForm> p,
-                                                        const __grid_constant__ Schedule schedule) {
-  constexpr bool kMovesRegisters = kChunks * kGroups<kForm> > 3;
+__global__ void __launch_bounds__((Crew<kForm, kChunks>::kThreads), 1)
+    pipeline(const __grid_constant__ Problem<T, kForm> p,
+             const __grid_constant__ Schedule schedule) {
+  using Warps = Crew<kForm, kChunks>;
   extern __shared__ __align__(128) uint4 memory[];
   const Block<T, kForm, kChunks> block{p, schedule,
                                        *reinterpret_cast<Shared<kForm, kChunks>*>(memory)};
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
 
-  block.shared.initialise(block.ranks());
+  if (warp == Warps::kLoader) block.shared.initialise_barriers();
+  if (warp < kWorkers) prefetch(block, warp);
+  if (warp < kWorkers) block.shared.clear_missing_ranks(block.ranks());
   __syncthreads();
   ptx::announce_barriers();
   ptx::let_next_kernel_start();
+  const auto wait_for_others = [] {
+    ptx::wait_for_cluster();
+    ptx::wait_for_earlier_kernel();
+  };
 
   if (warp < kWorkers) {
-    if constexpr (kMovesRegisters) ptx::take_registers<kWorkerRegisters>();
-    ptx::wait_for_cluster();
-    ptx::wait_for_earlier_kernel();
-    Worker<T, kForm, kChunks>(block, warp).run();
+    if constexpr (Warps::kMovesRegisters) ptx::take_registers<Warps::kWorkerRegisters>();
+    wait_for_others();
+    Worker<T, kForm, kChunks, Warps::kHasMixers ? Jobs::Project : Jobs::Both>(block, warp).run();
+  } else if (warp < Warps::kLoader) {
+    if constexpr (Warps::kHasMixers) {
+      ptx::give_up_registers<Warps::kMixerRegisters>();
+      wait_for_others();
+      Worker<T, kForm, kChunks, Jobs::Mix>(block, warp - kWorkers).run();
+    }
   } else {
-    if constexpr (kMovesRegisters) ptx::give_up_registers<kOtherRegisters>();
-    if (warp == kWorkers) return run_loader(block);
-    ptx::wait_for_cluster();
-    ptx::wait_for_earlier_kernel();
-    if (warp == kWorkers + 1) {
+    if constexpr (Warps::kMovesRegisters) ptx::give_up_registers<Warps::kOtherRegisters>();
+    if (warp == Warps::kLoader) return run_loader(block);
+    wait_for_others();
+    if (warp == Warps::kLoader + 1) {
       run_sender(block);
-    } else if (warp == kWorkers + 2) {
+    } else if (warp == Warps::kLoader + 2) {
       run_gates(block);
     } else if constexpr (has_sinkhorn(kForm)) {
       run_sinkhorn(block);
@@ -70,6 +89,7 @@ int clusters(const Problem<T, kForm>& p) {
   const unsigned ranks = ranks_of(p.d);
   const auto ask = [ranks](int /*device*/) {
     const auto kernel = pipeline<T, kForm, kChunks>;
+    constexpr int kThreads = Crew<kForm, kChunks>::kThreads;
     constexpr int kBytes = sizeof(Shared<kForm, kChunks>);
     cudaFuncAttributes compiled{};
     cuda::check(cudaFuncGetAttributes(&compiled, kernel));
@@ -82,7 +102,6 @@ int clusters(const Problem<T, kForm>& p) {
     int count = 0;
     // A partition of a GPU may refuse the cluster size outright.
     if (cudaOccupancyMaxActiveClusters(&count, kernel, &config) != cudaSuccess) cudaGetLastError();
-    if (tuning("HC_SHOW", 0)) printf("[%d x %d] ", ranks, count);
     return count;
   };
   return cuda::per_device<kMostRanks>(ask, ranks - 1);
@@ -106,8 +125,7 @@ CUtensorMap map_of(const Element* data, int64_t outer, int middle, int64_t d, di
   CUtensorMap map;
   if (kEncode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT64, 3, const_cast<Element*>(data), extents, pitches,
               sides, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_NONE,
-              CUtensorMapL2promotion(tuning("HC_PROMO", 2)),
-              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
+              CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
     throw std::runtime_error("CUDA: a tensor map was refused");
   }
   return map;
@@ -124,13 +142,14 @@ void run(const Problem<T, kForm>& p, const Cuda& gpu) {
                                   : CUtensorMap{},
       .tiles = static_cast<unsigned>(ceil_div(p.tokens, kTile)),
       .share = 1.0F / p.d,
-      .stages = std::min(tuning("HC_STAGES", 8), Shared<kForm, kChunks>::kStages),
+
       .early_weights = tuning("HC_EW", 1),
       .early_tiles = tuning("HC_ET", 1),
-      .once = tuning("HC_ONCE", 0)};
+      .once = tuning("HC_MAP", 1)};
   const dim3 blocks(ranks_of(p.d), std::min<unsigned>(schedule.tiles, clusters<kChunks>(p)));
   cuda::launch<pipeline<T, kForm, kChunks>>(
-      {blocks, kThreads, sizeof(Shared<kForm, kChunks>), blocks.x}, gpu, p, schedule);
+      {blocks, Crew<kForm, kChunks>::kThreads, sizeof(Shared<kForm, kChunks>), blocks.x}, gpu, p,
+      schedule);
 }
 
 template <template <class> class Op, Half T>

@@ -5,6 +5,25 @@
 
 namespace opweld::hc {
 
+// Memory can be busy with these while the block sets itself up, and while the kernel ahead ends.
+template <class T, Form kForm, int kChunks>
+__device__ void prefetch(const Block<T, kForm, kChunks>& block, int warp) {
+  if (lane_id() != 0) return;
+  if (warp == 0) {
+    if (!block.schedule.once) return;
+    ptx::prefetch_map(&block.schedule.weights);
+    ptx::prefetch_map(&block.schedule.streams);
+    if (has_post(kForm)) ptx::prefetch_map(&block.schedule.sublayer);
+  } else if (warp == 1) {
+    if (blockIdx.y < block.schedule.early_weights)
+      prefetch_weights(block.p, block.rank(), block.ranks());
+  } else if (const unsigned tile = warp - 2; tile < block.schedule.early_tiles && block.has(tile)) {
+    const int first = block.first_token(tile);
+    prefetch_tokens(block.p, first, ::min(kTile, block.tokens() - first), block.rank(),
+                    block.ranks());
+  }
+}
+
 // One lane keeps the ring full.
 template <class T, Form kForm, int kChunks>
 __device__ void run_loader(const Block<T, kForm, kChunks>& block) {
@@ -20,35 +39,22 @@ __device__ void run_loader(const Block<T, kForm, kChunks>& block) {
     return int3{block.first_column() / 4, 0, block.first_token(tile)};
   };
 
-  // This keeps memory busy while the kernel ahead ends, and while the weights fill the ring.
-  for (int piece = 0; piece < Memory::kPieces && blockIdx.y < schedule.early_weights; ++piece) {
-    ptx::prefetch_box(&schedule.weights, piece_corner(piece));
-  }
-  const auto prefetch = [&](int from, int count) {
-    for (int tile = from; tile < count && block.has(tile); ++tile) {
-      ptx::prefetch_box(&schedule.streams, tile_corner(tile));
-      if (has_post(kForm)) ptx::prefetch_box(&schedule.sublayer, tile_corner(tile));
-    }
-  };
-  prefetch(0, schedule.early_tiles % 16);
   ptx::wait_for_earlier_kernel();
 
 #pragma unroll
   for (int piece = 0; piece < Memory::kPieces; ++piece) {
-    if (piece == Memory::kStages) prefetch(schedule.early_tiles % 16, schedule.early_tiles / 16);
     if (piece >= Memory::kStages) shared.piece_read[piece - Memory::kStages].wait(0);
     shared.piece_loaded[piece].expect_as_warp(sizeof(Piece<kChunks>));
     ptx::copy_box(shared.piece(piece), &schedule.weights, piece_corner(piece),
-                  shared.piece_loaded[piece], ptx::cache_policy(false));
+                  shared.piece_loaded[piece]);
   }
-  const uint64_t policy = ptx::cache_policy(schedule.once);
   Cursor at;
   Cursor behind;
   for (unsigned tile = 0; block.has(tile); ++tile, at.advance(Memory::kStages)) {
-    if (tile >= schedule.stages) {
+    if (tile >= Memory::kInFlight) {
       shared.loaded[behind.index].wait(behind.lap);
       behind.advance(Memory::kStages);
-    }  // TUNING
+    }
     if (at.lap > 0) {
       shared.freed[at.index].wait(at.lap - 1);
     } else if (const int piece = at.index + Memory::kPieces - Memory::kStages; piece >= 0) {
@@ -65,18 +71,23 @@ __device__ void run_loader(const Block<T, kForm, kChunks>& block) {
       ptx::copy_bytes(stage.comb, block.p.comb_in + first * kStreams * kStreams,
                       post_bytes * kStreams, loaded);
       ptx::copy_bytes(stage.post, block.p.post_in + first * kStreams, post_bytes, loaded);
-      ptx::copy_box(stage.sublayer, &schedule.sublayer, tile_corner(tile), loaded, policy);
+      ptx::copy_box(stage.sublayer, &schedule.sublayer, tile_corner(tile), loaded);
     } else {
       loaded.expect_as_warp(sizeof stage.streams);
     }
-    ptx::copy_box(stage.streams, &schedule.streams, tile_corner(tile), loaded, policy);
+    ptx::copy_box(stage.streams, &schedule.streams, tile_corner(tile), loaded);
   }
 }
 
 // Worker w keeps slice w of the weights in its registers, and projects that slice of every tile. It
-// also does all the elementwise work of each tile's token w.
-template <class T, Form kForm, int kChunks>
+// also does all the elementwise work of each tile's token w. Where registers allow, two warps share
+// those two jobs, and each fills the other's stalls.
+enum class Jobs { Project, Mix, Both };
+
+template <class T, Form kForm, int kChunks, Jobs kJobs>
 class Worker {
+  static constexpr bool kProjects = kJobs != Jobs::Mix;
+  static constexpr bool kMixes = kJobs != Jobs::Project;
   using Memory = Shared<kForm, kChunks>;
   using Tile = typename Memory::Tile;
   static constexpr unsigned kLag = Memory::kLag;
@@ -88,35 +99,40 @@ class Worker {
       : block_(block), shared_(block.shared), index_(index) {}
 
   __device__ void run() {
-    if (block_.has_norm()) load_norm_weight();
-    load_weights();
-    Cursor projected;
-    Cursor slot;
-    unsigned mixed = 0;
+    const bool normalises = kMixes && block_.has_norm();
+    if (normalises) load_norm_weight();
+    if constexpr (kProjects) load_weights();
+    Cursor at;
+    Cursor behind;  // kLag tiles earlier
+    unsigned slot = 0;
     unsigned tile = 0;
 #pragma unroll 1
     for (; tile < kLag || block_.has(tile - kLag); ++tile) {
       if (tile >= kLag) {
-        shared_.gated[slot.index].wait(slot.lap - 1);
-        mix(tile - kLag, shared_.ring[mixed], shared_.gates[slot.index][index_]);
-        shared_.freed[mixed].arrive_as_warp();
-        mixed = mixed + 1 < Memory::kStages ? mixed + 1 : 0;
+        shared_.gated[behind.index].wait(behind.lap);
+        if constexpr (kMixes) {
+          mix(tile - kLag, shared_.ring[behind.index], shared_.gates[behind.index][index_]);
+          shared_.freed[behind.index].arrive_as_warp();
+        }
+        behind.advance(Memory::kStages);
       }
       if (block_.has(tile)) {
-        shared_.loaded[projected.index].wait(projected.lap);
-        if constexpr (has_post(kForm)) {
-          post(tile, shared_.ring[projected.index]);
-          shared_.posted.arrive_as_warp();
-          shared_.posted.wait(tile);
+        if constexpr (has_post(kForm) && kMixes) {
+          shared_.loaded[at.index].wait(at.lap);
+          post(tile, shared_.ring[at.index]);
+          shared_.posted[at.index].arrive_as_warp();
         }
-        project(shared_.ring[projected.index], shared_.sums[slot.index][index_]);
-        shared_.summed[slot.index].arrive_as_warp();
+        if constexpr (kProjects) {
+          (has_post(kForm) ? shared_.posted : shared_.loaded)[at.index].wait(at.lap);
+          project(shared_.ring[at.index], shared_.sums[slot][index_]);
+          shared_.summed[slot].arrive_as_warp();
+        }
       }
-      if (block_.has_norm() && tile > kLag) normalise(tile - kLag - 1);
-      projected.advance(Memory::kStages);
-      slot.advance(kLag);
+      if (normalises && tile > kLag) normalise(tile - kLag - 1);
+      at.advance(Memory::kStages);
+      slot = slot + 1 < kLag ? slot + 1 : 0;
     }
-    if (block_.has_norm()) normalise(tile - kLag - 1);
+    if (normalises) normalise(tile - kLag - 1);
   }
 
  private:
@@ -138,21 +154,38 @@ class Worker {
     shared_.norm_weight[columns] = load_columns(at(block_.p.norm_weight, 0) + columns * 8);
   }
 
+  // A group of rows comes as two pieces.
   __device__ void load_weights() {
+    constexpr int kSteps = 2 * kStreams;  // by stream, then half of the lane's columns
 #pragma unroll
-    for (int piece = 0; piece < Memory::kPieces; ++piece) {
-      shared_.piece_loaded[piece].wait(0);
-      const auto& row = shared_.piece(piece)[lane_id() / 4];
+    for (int group = 0; group < kGroups<kForm>; ++group) {
+      float4 raw[kChunks][kSteps];
+      float largest = 0;
 #pragma unroll
-      for (int i = 0; i < kChunks * 4; ++i) {
-        const int chunk = i / 4;
-        const int step = i % 4;  // by stream of the piece, then half of the lane's columns
-        weights_[chunk][(piece % 2 * 4 + step) * kGroups<kForm> + piece / 2] =
-            split(row[step / 2][projected_columns(chunk) * 2 + step % 2]);
+      for (int piece = 2 * group; piece < 2 * group + 2; ++piece) {
+        shared_.piece_loaded[piece].wait(0);
+        const auto& row = shared_.piece(piece)[lane_id() / 4];
+#pragma unroll
+        for (int i = 0; i < kChunks * 4; ++i) {
+          float4& weights = raw[i / 4][piece % 2 * 4 + i % 4];
+          weights = row[i % 4 / 2][projected_columns(i / 4) * 2 + i % 2];
+          if constexpr (kScalesRows<T>) largest = largest_of(largest, weights);
+        }
+        // An arrival alone can overtake loads whose values nothing has used yet.
+        ptx::fence_before_copies();
+        shared_.piece_read[piece].arrive_as_warp();
       }
-      // An arrival alone can overtake loads whose values nothing has used yet.
-      ptx::fence_before_copies();
-      shared_.piece_read[piece].arrive_as_warp();
+      RowScale scale;
+      if constexpr (kScalesRows<T>) {
+        scale = RowScale(largest_in_row(largest));
+        if (lane_id() % 4 == 0) shared_.scales_down[index_][group][lane_id() / 4] = scale.down;
+        __syncwarp();
+      }
+#pragma unroll
+      for (int i = 0; i < kChunks * kSteps; ++i) {
+        weights_[i / kSteps][i % kSteps * kGroups<kForm> + group] =
+            split<T>(raw[i / kSteps][i % kSteps], scale);
+      }
     }
   }
 
@@ -196,8 +229,9 @@ class Worker {
     const int row = lane_id() / 4;
 #pragma unroll
     for (int group = 0; group < kGroups<kForm>; ++group) {
-      reinterpret_cast<float2*>(result[group * 8 + row])[lane_id() % 4] = {sums.dot(group, 0),
-                                                                           sums.dot(group, 1)};
+      const float down = shared_.scales_down[index_][group][row];
+      reinterpret_cast<float2*>(result[group * 8 + row])[lane_id() % 4] = {
+          sums.dot(group, 0, down), sums.dot(group, 1, down)};
     }
     if (row / 2 == lane_id() % 4)
       result[kSquaresRow][row] = row % 2 == 0 ? sums.squares(0) : sums.squares(1);

@@ -37,8 +37,11 @@ inline constexpr int kSquaresRow = 24;
 template <Form kForm>
 inline constexpr int kGroups = has_sinkhorn(kForm) ? 3 : 1;
 
+// Chunks of a slice. One halves the weights that a block has to load, but a cluster of 9 to 15
+// blocks leaves much of the GPU idle, so those widths take two as well where they can.
 inline int chunks_of(int64_t d) {
-  return d <= tuning("HC_NARROW", kMostRanks * kRankColumns) ? 1 : 2;
+  constexpr int kWidest = kMostRanks * kRankColumns;
+  return d > kWidest || (d > kWidest / 2 && d < kWidest && d % (2 * kRankColumns) == 0) ? 2 : 1;
 }
 inline int ranks_of(int64_t d) { return static_cast<int>(d) / (chunks_of(d) * kRankColumns); }
 
@@ -158,16 +161,28 @@ struct PostSources {
   }
 };
 
-// Starts the way to L2 of what the first stage will read of a token's columns.
+// ---- Prefetching, in whole ranges since memory serves those best. Each block asks for a part.
+// ----
+
 template <class T, Form kForm>
-__device__ inline void prefetch_columns(const Problem<T, kForm>& p, int64_t token, int column) {
-  const T* streams = (has_post(kForm) ? p.residual : p.streams) + token * kStreams * p.d + column;
-#pragma unroll
-  for (int s = 0; s < kStreams; ++s) ptx::prefetch_to_l2(streams + s * p.d);
+__device__ inline void prefetch_weights(const Problem<T, kForm>& p, unsigned index,
+                                        unsigned parts) {
+  ptx::prefetch_part(p.fn, p.logits() * static_cast<unsigned>(p.width()) * sizeof(float), index,
+                     parts);
+}
+
+// What the first stage will read of these tokens.
+template <class T, Form kForm>
+__device__ inline void prefetch_tokens(const Problem<T, kForm>& p, int64_t first, unsigned count,
+                                       unsigned index, unsigned parts) {
+  const unsigned bytes = count * static_cast<unsigned>(p.d) * sizeof(T);
+  ptx::prefetch_part((has_post(kForm) ? p.residual : p.streams) + first * p.width(),
+                     bytes * kStreams, index, parts);
   if constexpr (has_post(kForm)) {
-    ptx::prefetch_to_l2(p.sublayer + token * p.d + column);
-    ptx::prefetch_to_l2(p.post_in + token * kStreams);
-    ptx::prefetch_to_l2(p.comb_in + token * kStreams * kStreams);
+    ptx::prefetch_part(p.sublayer + first * p.d, bytes, index, parts);
+    ptx::prefetch_part(p.post_in + first * kStreams, count * sizeof(float4), index, parts);
+    ptx::prefetch_part(p.comb_in + first * kStreams * kStreams, count * kStreams * sizeof(float4),
+                       index, parts);
   }
 }
 
@@ -178,18 +193,51 @@ __device__ inline void prefetch_columns(const Problem<T, kForm>& p, int64_t toke
 template <Form kForm>
 inline constexpr int kFragments = kStreams * 2 * kGroups<kForm>;
 
-// Tensor cores take bf16, so each weight becomes a high and a low part, 8 rows apart. Together they
-// have 16 bits of it, and its whole range.
-__device__ inline uint4 split(float4 weights) {
-  const auto low_part = [](float a, float b, uint32_t high) {
-    const float2 rounded = ptx::unpack<bf16>(high);
-    return ptx::pack<bf16>(a - rounded.x, b - rounded.y);
+// f16 lacks the range of the weights, so each row of a slice is scaled by a power of two that puts
+// its largest weight just below the top of that range. bf16 needs none.
+template <class T>
+inline constexpr bool kScalesRows = std::is_same_v<T, f16>;
+
+__device__ inline float largest_of(float largest, float4 w) {
+  return fmaxf(fmaxf(largest, fmaxf(fabsf(w.x), fabsf(w.y))), fmaxf(fabsf(w.z), fabsf(w.w)));
+}
+
+// Over the four lanes that hold a row.
+__device__ inline float largest_in_row(float largest) {
+  largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, 1));
+  return fmaxf(largest, __shfl_xor_sync(~0U, largest, 2));
+}
+
+struct RowScale {
+  float up = 1;
+  float down = 1;
+
+  RowScale() = default;
+  __device__ explicit RowScale(float largest) {
+    constexpr int kTop = 14;  // the exponent that the largest weight gets
+    const int exponent = ::min(::max(__float_as_int(largest) >> 23, 2 * kTop), 254);
+    up = __int_as_float((254 + kTop - exponent) << 23);
+    down = __int_as_float((exponent - kTop) << 23);
+  }
+};
+
+// Tensor cores take halves, so each weight becomes a high and a low part, 8 rows apart. Together
+// they have at least 16 bits of it.
+template <class T>
+__device__ inline uint4 split(float4 weights, const RowScale& scale) {
+  const auto parts = [&](float a, float b) {
+    if constexpr (kScalesRows<T>) {
+      a = __fmul_rn(a, scale.up);
+      b = __fmul_rn(b, scale.up);
+    }
+    // An infinite high part would make the low part NaN.
+    const uint32_t high = ptx::pack_finite<T>(a, b);
+    const float2 rounded = ptx::unpack<T>(high);
+    return uint2{high, ptx::pack<T>(a - rounded.x, b - rounded.y)};
   };
-  // An infinite high part would make the low part NaN.
-  const uint32_t first = ptx::pack_finite_bf16(weights.x, weights.y);
-  const uint32_t second = ptx::pack_finite_bf16(weights.z, weights.w);
-  return {first, low_part(weights.x, weights.y, first), second,
-          low_part(weights.z, weights.w, second)};
+  const uint2 first = parts(weights.x, weights.y);
+  const uint2 second = parts(weights.z, weights.w);
+  return {first.x, first.y, second.x, second.y};
 }
 
 // A slice's share of a tile's sums.
@@ -205,42 +253,22 @@ class SliceSums {
       const uint32_t b1 = x.word[2 * half + 1];
       // The tile times itself has each token's sum of squares on its diagonal.
       ptx::mma<T>(squares_, {b0, b0, b1, b1}, b0, b1);
-      const auto multiply = [&](uint32_t first, uint32_t second) {
 #pragma unroll
-        for (int group = 0; group < kGroups<kForm>; ++group) {
-          ptx::mma<bf16>(dots_[group], fragment((stream * 2 + half) * kGroups<kForm> + group),
-                         first, second);
-        }
-      };
-      if constexpr (std::is_same_v<T, bf16>) {
-        multiply(b0, b1);
-      } else {
-        // An f16 is exactly the sum of two bf16.
-        const uint2 first = as_two_bf16(b0);
-        const uint2 second = as_two_bf16(b1);
-        multiply(first.x, second.x);
-        multiply(first.y, second.y);
+      for (int group = 0; group < kGroups<kForm>; ++group) {
+        ptx::mma<T>(dots_[group], fragment((stream * 2 + half) * kGroups<kForm> + group), b0, b1);
       }
     }
   }
 
   // Row 8 * group + lane / 4, for token 2 * (lane % 4) + which.
-  __device__ float dot(int group, int which) const {
-    return dots_[group][which] + dots_[group][which + 2];
+  __device__ float dot(int group, int which, float scale_down) const {
+    const float sum = dots_[group][which] + dots_[group][which + 2];
+    return kScalesRows<T> ? __fmul_rn(sum, scale_down) : sum;
   }
   // For the same token, in the lane whose lane / 4 is that token.
   __device__ float squares(int which) const { return squares_[which]; }
 
  private:
-  __device__ static uint2 as_two_bf16(uint32_t halves) {
-    const float2 exact = ptx::unpack<f16>(halves);
-    const auto upper_halves = [](float a, float b) {
-      return __byte_perm(__float_as_uint(a), __float_as_uint(b), 0x7632);
-    };
-    const auto rest = [](float x) { return x - __uint_as_float(__float_as_uint(x) & 0xffff0000); };
-    return {upper_halves(exact.x, exact.y), upper_halves(rest(exact.x), rest(exact.y))};
-  }
-
   float dots_[kGroups<kForm>][4] = {};
   float squares_[4] = {};
 };
@@ -329,20 +357,26 @@ __device__ inline float4 fast_sinkhorn(float (&row)[kStreams], int iterations, f
   return {row[0], row[1], row[2], row[3]};
 }
 
-// Lane 8 * i + t writes entry i of post and row i of comb for its token, if that is `real`.
-// `logit(row)` is called by the whole warp.
-template <class T, Form kForm, class Logit>
-__device__ inline void write_post_and_comb(const Problem<T, kForm>& p, int64_t token, bool real,
-                                           const Logit& logit) {
-  const int own = lane_id() / kTile;
-  const float post = 2 * fast_sigmoid(logit(kPostRow + own));
-  if (real) p.post[token * kStreams + own] = post;
-  float row[kStreams];
+// Lane 8 * i + t has the logits of entry i of post, and of row i of comb, for token t.
+struct OwnLogits {
+  float post;
+  float comb[kStreams];
+
+  // `logit(row)` is called by the whole warp.
+  template <class Logit>
+  __device__ explicit OwnLogits(const Logit& logit) : post(logit(kPostRow + lane_id() / kTile)) {
 #pragma unroll
-  for (int j = 0; j < kStreams; ++j) row[j] = logit(kCombRow + own * kStreams + j);
-  const float4 comb = fast_sinkhorn(row, p.iterations, p.hc_eps);
-  if (real) reinterpret_cast<float4*>(p.comb)[token * kStreams + own] = comb;
-}
+    for (int j = 0; j < kStreams; ++j) comb[j] = logit(kCombRow + lane_id() / kTile * kStreams + j);
+  }
+
+  template <class T, Form kForm>
+  __device__ void write(const Problem<T, kForm>& p, int64_t token, bool real) {
+    const int64_t entry = token * kStreams + lane_id() / kTile;
+    if (real) p.post[entry] = 2 * fast_sigmoid(post);
+    const float4 row = fast_sinkhorn(comb, p.iterations, p.hc_eps);
+    if (real) reinterpret_cast<float4*>(p.comb)[entry] = row;
+  }
+};
 
 // ---- Mix and norm ----
 
