@@ -10,11 +10,12 @@ constexpr About about(const char* summary, const char* cases) {
   return {.summary = summary, .independent = true, .same_bits = true, .cases = cases};
 }
 
-// Both sides of each handover between kernels, and each layout of the tuned ones.
+// Each tuned kernel, at one chunk a slice and at two.
 inline constexpr const char* kCases =
-    "hc_mult=4 d=512 ...=[1100]; hc_mult=4 d=4096 ...=[3]; hc_mult=4 d=4608 ...=[17]";
+    "hc_mult=4 d=512 ...=[460]; hc_mult=4 d=1024 ...=[261]; hc_mult=4 d=2560 ...=[131]; hc_mult=4 "
+    "d=4096 ...=[3]";
 inline constexpr const char* kCasesByM =
-    "m=4 d=512 ...=[1100]; m=4 d=4096 ...=[3]; m=4 d=4608 ...=[17]";
+    "m=4 d=512 ...=[460]; m=4 d=1024 ...=[261]; m=4 d=2560 ...=[131]; m=4 d=4096 ...=[3]";
 
 inline constexpr OutputOptions kCoefficient{.rtol = 0, .atol = 2e-5};
 inline constexpr AttrOptions kNormEps{.doc = "of the streams' mean square", .min = 0, .max = 1};

@@ -8,17 +8,17 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kColumns = kThreads * 8;  // of a block
-// Only about this many blocks can start while the kernel ahead is still running.
-constexpr unsigned kEarlyBlocks = 1024;
+// Blocks that prefetch while the kernel ahead ends. More would only compete with it.
+constexpr unsigned kEarlyBlocks = 512;
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    stream_columns(const Problem<T, Form::Post> p, unsigned parts, unsigned early) {
+    stream_columns(const Problem<T, Form::Post> p, unsigned parts) {
 #if __CUDA_ARCH__ >= 800
   const int64_t token = blockIdx.x / parts;
   const int column = blockIdx.x % parts * kColumns + threadIdx.x * 8;
   ptx::let_next_kernel_start();
-  if (threadIdx.x == 0 && blockIdx.x < early)
+  if (threadIdx.x == 0 && blockIdx.x < kEarlyBlocks)
     prefetch_tokens(p, token, 1, blockIdx.x % parts, parts);
   if (column >= p.d) return;
   ptx::wait_for_earlier_kernel();
@@ -33,7 +33,7 @@ template <Half T>
 void streaming(const HcPost<T>& op, Cuda gpu) {
   const auto parts = static_cast<unsigned>(ceil_div(int64_t{op.d}, kColumns));
   cuda::launch<stream_columns<T>>({static_cast<unsigned>(op.tokens) * parts, kThreads}, gpu,
-                                  op.problem(), parts, unsigned(tuning("HC_EARLY", 1024)));
+                                  op.problem(), parts);
 }
 
 const auto kFits = when([]<class T>(const HcPost<T>& op) {

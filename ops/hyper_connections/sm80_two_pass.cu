@@ -26,7 +26,6 @@ struct Slab {
   int ranks;
   float share;  // 1 / d
   Partials* partials;
-  int early = tuning("HC_EARLY", 3);
 };
 
 // A row of the slice is spread over all the block's warps.
@@ -69,9 +68,8 @@ __global__ void __launch_bounds__(kTilesPerBlock * 32)
                    i / kOwn * kChunk + warp % 2 * 4);
   };
   const unsigned block = blockIdx.y * gridDim.x + blockIdx.x;
-  if ((slab.early & 1) && threadIdx.x == 0) prefetch_weights(p, block, gridDim.x * gridDim.y);
-  if ((slab.early & 2) && threadIdx.x == 32)
-    prefetch_tokens(p, slab.first, slab.tokens, block, gridDim.x * gridDim.y);
+  if (threadIdx.x == 0) prefetch_weights(p, block, gridDim.x * gridDim.y);
+  if (threadIdx.x == 32) prefetch_tokens(p, slab.first, slab.tokens, block, gridDim.x * gridDim.y);
   ptx::wait_for_earlier_kernel();
   // Only now, so that `finish_tokens` may read the operator's inputs as soon as it starts.
   ptx::let_next_kernel_start();
@@ -93,13 +91,7 @@ __global__ void __launch_bounds__(kTilesPerBlock * 32)
       for (int i = 0; i < kChunks * kStreams; ++i) {
         const int c = i % kChunks;
         const T* from = p.streams + (token * kStreams + i / kChunks) * p.d + column + c * kChunk;
-        if (slab.early & 4) {
-          auto& w = streams[c][i / kChunks].word;
-          asm volatile("ld.global.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
-                       : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
-                       : "l"(from));
-        } else
-          streams[c][i / kChunks] = load_columns(from);
+        streams[c][i / kChunks] = load_columns(from);
       }
     }
   }

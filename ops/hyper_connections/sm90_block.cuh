@@ -21,9 +21,8 @@ using Row = float[kTile];
 // What the host decided.
 struct Schedule {
   CUtensorMap weights, streams, sublayer;
-  unsigned tiles;                        // of the whole batch
-  float share;                           // 1 / d
-  int early_weights, early_tiles, once;  // TUNING
+  unsigned tiles;  // of the whole batch
+  float share;     // 1 / d
 };
 
 // A place in a ring. A barrier that belongs to a place ends one phase for each lap.

@@ -141,11 +141,7 @@ void run(const Problem<T, kForm>& p, const Cuda& gpu) {
       .sublayer = has_post(kForm) ? map_of(p.sublayer, p.tokens, 1, p.d, {kColumns, 1, kTile})
                                   : CUtensorMap{},
       .tiles = static_cast<unsigned>(ceil_div(p.tokens, kTile)),
-      .share = 1.0F / p.d,
-
-      .early_weights = tuning("HC_EW", 1),
-      .early_tiles = tuning("HC_ET", 1),
-      .once = tuning("HC_MAP", 1)};
+      .share = 1.0F / p.d};
   const dim3 blocks(ranks_of(p.d), std::min<unsigned>(schedule.tiles, clusters<kChunks>(p)));
   cuda::launch<pipeline<T, kForm, kChunks>>(
       {blocks, Crew<kForm, kChunks>::kThreads, sizeof(Shared<kForm, kChunks>), blocks.x}, gpu, p,
@@ -161,7 +157,10 @@ void one_pass(const Op<T>& op, Cuda gpu) {
 template <class T, Form kForm>
 bool fits(const Problem<T, kForm>& p) {
   constexpr int64_t kMostTokens = INT32_MAX / 8;  // rows of the streams are counted in an int
-  if (!is_tuned(p) || p.tokens < tuning("HC_LEAST", 256) || p.tokens > kMostTokens) return false;
+  // Below this, two_pass wins: it spreads the weights over all SMs, and each cluster loads them
+  // all.
+  constexpr int64_t kLeastTokens = has_post(kForm) ? 129 : has_sinkhorn(kForm) ? 81 : 65;
+  if (!is_tuned(p) || p.tokens < kLeastTokens || p.tokens > kMostTokens) return false;
   // A block's turn to own a tile must not come round again within one exchange.
   if (ranks_of(p.d) <= Exchange<1>::kLag) return false;
   return (chunks_of(p.d) == 1 ? clusters<1>(p) : clusters<2>(p)) > 0;

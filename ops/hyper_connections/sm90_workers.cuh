@@ -8,16 +8,16 @@ namespace opweld::hc {
 // Memory can be busy with these while the block sets itself up, and while the kernel ahead ends.
 template <class T, Form kForm, int kChunks>
 __device__ void prefetch(const Block<T, kForm, kChunks>& block, int warp) {
+  // In a short launch, more than the first tile would only hold up the weights.
+  const unsigned early_tiles = block.has(8) ? 4 : 1;
   if (lane_id() != 0) return;
   if (warp == 0) {
-    if (!block.schedule.once) return;
     ptx::prefetch_map(&block.schedule.weights);
     ptx::prefetch_map(&block.schedule.streams);
     if (has_post(kForm)) ptx::prefetch_map(&block.schedule.sublayer);
   } else if (warp == 1) {
-    if (blockIdx.y < block.schedule.early_weights)
-      prefetch_weights(block.p, block.rank(), block.ranks());
-  } else if (const unsigned tile = warp - 2; tile < block.schedule.early_tiles && block.has(tile)) {
+    if (blockIdx.y == 0) prefetch_weights(block.p, block.rank(), block.ranks());
+  } else if (const unsigned tile = warp - 2; tile < early_tiles) {
     const int first = block.first_token(tile);
     prefetch_tokens(block.p, first, ::min(kTile, block.tokens() - first), block.rank(),
                     block.ranks());

@@ -1,25 +1,19 @@
 // The stages of the tuned kernels, for four streams of a half type.
 //
-// The columns are divided among ranks. To project, a warp takes a tile of 8 tokens and a chunk of
-// 32 columns, and lane 4 * token + quarter holds 8 columns of each stream. Any order along the
-// width gives the same dot product, so those 16 bytes serve as they are as a tensor-core operand.
-// To mix, a warp takes one token of one rank, with 8 columns to a lane.
+// The columns are divided among up to 16 ranks. To project, a warp takes a tile of 8 tokens and a
+// chunk of 32 columns, and lane 4 * token + quarter holds 8 columns of each stream. Any order along
+// the width gives the same dot product, so those 16 bytes serve as they are as a tensor-core
+// operand. To mix, a warp takes one token of one rank, with 8 columns to a lane.
 //
 // A token's results must not depend on which kernel ran. So the kernels share these functions, and
 // add in one order: within a lane in turn, then in a balanced tree over lanes or slices, then
 // ranks.
 #pragma once
 
-#include <cstdlib>
 #include <opweld/ops/hyper_connections/problem.hpp>
 #include <opweld/ops/ptx.cuh>
 
 namespace opweld::hc {
-
-inline int tuning(const char* name, int fallback) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : fallback;
-}  // TUNING
 
 inline constexpr int kStreams = 4;
 inline constexpr int kTile = 8;    // tokens
