@@ -21,7 +21,7 @@ class Case:
 
 
 def with_compile(function):
-    """The usual two peers. A new shape is compiled as it would be for a user: once more, dynamic."""
+    """The usual two peers. As for any user, a second shape is compiled once more, as dynamic."""
     return {"eager": function, "compile": torch.compile(function)}
 
 

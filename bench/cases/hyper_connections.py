@@ -30,7 +30,7 @@ def cases(device, sweep):
         sizes += itertools.product(widths, [3, 77, 1000, 5000], ["bfloat16"])
         sizes += itertools.product([4096, 7168], [3, 77, 1000, 5000], ["float16"])
     for name in NAMES:
-        # HcPre and HcPreNorm share one function, whose shapes must not be mistaken for each other's.
+        # HcPre and HcPreNorm share one function, and each should start with static shapes.
         torch.compiler.reset()
         operator = opweld.builtin().operator(name)
         peers = with_compile(getattr(hc_formulas, name))

@@ -1,4 +1,4 @@
-"""Results against the formulas in double. `opweld check` compares each kernel with the reference."""
+"""Results against the formulas in double. `opweld check` tries each kernel by itself."""
 
 import pytest
 
