@@ -3,6 +3,7 @@
 import pytest
 
 import opweld
+from opweld.check import check, data
 from opweld.check.case import parse
 from opweld.check.draw import Drawer
 
@@ -57,6 +58,17 @@ def test_a_written_case_runs_in_each_type_unless_it_names_one(features):
     assert [d.case.types for d in source.given("...=[65]")] == [("float32",), ("bfloat16",)]
     (only,) = source.given("...=[2,65] n=7 x:bfloat16")
     assert (only.case.sizes, only.case.types) == ({"...": (2, 65), "n": 7}, ("bfloat16",))
+
+
+def test_a_case_can_be_channels_last_in_every_probe(features):
+    case = "...a=[2,3,4,5] ...b=[3,1,5] a:float32 a:channels_last"
+    (drawn,) = drawer(features, "Exceeds").given(case)
+    a, _ = data.draw_inputs(features.operator("Exceeds"), drawn.case)
+    assert (
+        [step // 4 for step in a.strides] == data.channels_last_strides(a.shape) == [60, 1, 15, 3]
+    )
+    report = check(features, ops="Exceeds", cases=case, engines=["native", "onnxruntime"])
+    assert report.ok, report
 
 
 @pytest.mark.parametrize(

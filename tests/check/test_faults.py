@@ -21,6 +21,7 @@ ON_CPU = {
     "Throws": ("odd", "error"),
     "AssumesAlignment": ("misaligned", "crash"),
     "IgnoresStrides": ("strided", "values"),
+    "MisreadsChannelsLast": ("values", "values"),
     "DropsNan": ("nonfinite", "values"),
     "LeaksNan": ("nonfinite", "values"),
     "SplitsInfinity": ("nonfinite", "values"),
@@ -152,7 +153,9 @@ def test_a_failure_is_shrunk(report, name, case):
     assert failures_of(report, name)[0].case == case
 
 
-@pytest.mark.parametrize("name", ["IgnoresAttribute", "PacksIntoGlobal", "BitsFollowBatch"])
+@pytest.mark.parametrize(
+    "name", ["IgnoresAttribute", "PacksIntoGlobal", "BitsFollowBatch", "MisreadsChannelsLast"]
+)
 def test_the_printed_command_repeats_the_failure(report, name, capsys):
     (failure,) = failures_of(report, name)
     assert main(shlex.split(failure.command)[1:]) == 1

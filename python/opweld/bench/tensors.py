@@ -38,7 +38,7 @@ class TensorSets:
         image = np.zeros(stride, np.uint8)
         for offset, x in zip(offsets, node.inputs, strict=False):
             if x is not None:
-                np.ndarray(x.shape, x.dtype, image, offset)[...] = x
+                np.ndarray(x.shape, x.dtype, image, offset, x.strides)[...] = x
         self._blocks: list[object] = []
         start = self._allocate(stride * self.count)
         self._addresses = []

@@ -49,7 +49,7 @@ class Against:
     ) -> Callable[[], Any]:
         """The call, on copies of the inputs."""
         self._expect_takes(schema, attributes)
-        arguments = [None if x is None else x.copy() for x in inputs]
+        arguments = [None if x is None else x.copy("K") for x in inputs]
         while arguments[-1] is None:
             arguments.pop()
         if self.uses_torch:

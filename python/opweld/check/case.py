@@ -27,6 +27,7 @@ class Case:
     attributes: Mapping[str, Any]  # those that are not left at their defaults
     types: tuple[str | None, ...]  # of each input; None leaves it out
     constants: tuple[str, ...] = ()  # the weights that are bound
+    channels_last: tuple[str, ...] = ()  # the inputs whose axis 1 is innermost in memory
     seed: int = 0
 
     def __hash__(self) -> int:
@@ -63,7 +64,8 @@ class Case:
             if kind is None or any(variant.inputs[i] != kind for variant in variants):
                 words.append(f"{info.name}:{kind or 'none'}")
             variants = [variant for variant in variants if kind in (None, variant.inputs[i])]
-        return " ".join(words + [f"{name}:constant" for name in self.constants])
+        words += [f"{name}:constant" for name in self.constants]
+        return " ".join(words + [f"{name}:channels_last" for name in self.channels_last])
 
 
 @dataclass
@@ -75,6 +77,7 @@ class Outline:
     attributes: dict[str, Any] = field(default_factory=dict)
     types: dict[str, str | None] = field(default_factory=dict)
     constants: list[str] = field(default_factory=list)
+    channels_last: list[str] = field(default_factory=list)
 
 
 def parse(text: str, schema: Schema) -> Iterator[Outline]:
@@ -108,11 +111,13 @@ def _assign(outline: Outline, name: str, sign: str, word: str, schema: Schema) -
         index = names.index(name)
         info = schema.inputs[index]
         known = list(dict.fromkeys(variant.inputs[index] for variant in schema.variants))
-        known += ["none"] * info.optional + ["constant"] * info.weight
+        known += ["none"] * info.optional + ["constant" if info.weight else "channels_last"]
         if word not in known:
             raise refusal(" or ".join(known))
         if word == "constant":
             outline.constants.append(name)
+        elif word == "channels_last":
+            outline.channels_last.append(name)
         else:
             outline.types[name] = None if word == "none" else word
         return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from numpy.random import Generator, default_rng  # here, so that no forked worke
 import opweld
 from opweld.check.case import Case
 from opweld.check.engines import Array, Inputs
-from opweld.schema import TensorInfo
+from opweld.schema import Schema, TensorInfo
 
 Shape = tuple[int, ...]
 Layout = tuple[str, Shape, Sequence[int] | None]
@@ -60,14 +61,33 @@ def draw_inputs(operator: opweld.Operator, case: Case, salt: int = 0) -> list[Ar
 
 
 def repaired(operator: opweld.Operator, case: Case, inputs: Inputs) -> list[Array | None]:
-    """The inputs after the definition's `make_valid`."""
+    """The inputs after the definition's `make_valid`, in the case's layout."""
     if not operator.schema.makes_valid:
-        return list(inputs)
+        return laid_out(operator.schema, case, inputs)
     copies = [None if x is None else np.array(x, order="C") for x in inputs]
     reference = len(operator.schema.kernels) - 1
     plan = operator.bind(**case.attributes).plan(layouts_of(copies), "cpu", reference)
     plan.make_valid([0 if x is None else x.ctypes.data for x in copies])
-    return copies
+    return laid_out(operator.schema, case, copies)
+
+
+def laid_out(schema: Schema, case: Case, inputs: Inputs) -> list[Array | None]:
+    return [
+        channels_last(x) if x is not None and info.name in case.channels_last else x
+        for info, x in zip(schema.inputs, inputs, strict=True)
+    ]
+
+
+def channels_last(x: Array) -> Array:
+    return x if x.ndim < 3 else np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+
+
+def channels_last_strides(shape: Shape) -> list[int] | None:
+    """In elements."""
+    if len(shape) < 3:
+        return None
+    spatial = [shape[1] * math.prod(shape[axis + 1 :]) for axis in range(2, len(shape))]
+    return [math.prod(shape[1:]), 1, *spatial]
 
 
 def _draw(random: Generator, info: TensorInfo, kind: str, shape: Shape) -> Array:

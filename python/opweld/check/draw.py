@@ -16,7 +16,7 @@ import numpy as np
 
 import opweld
 from opweld.check.case import Case, Outline, Size, Slot, parse
-from opweld.check.data import shapes_of
+from opweld.check.data import channels_last_strides, shapes_of
 from opweld.check.engines import ANY_KERNEL
 from opweld.schema import AttributeInfo, Variant
 
@@ -108,6 +108,11 @@ class Drawer:
             written = [d for d in given if d.variant == index and kernel in d.kernels]
             outline = Outline(constants=list(self.weights * self.schema.kernels[kernel].packs))
             options = [*written, self._search(outline, variant, "values", kernel=kernel)]
+            if not any(options) and self.schema.kernels[kernel].strided:
+                outline.channels_last = [
+                    info.name for info in self.schema.inputs if not info.weight
+                ]
+                options = [self._search(outline, variant, "values", kernel=kernel)]
             if best := min(filter(None, options), key=lambda d: d.elements, default=None):
                 found.append(replace(best, probe="values"))
         return found
@@ -118,8 +123,14 @@ class Drawer:
             instance = self.operator.bind(**case.attributes)
             shapes = shapes_of(instance, case)
             layouts = [
-                None if kind is None or shape is None else (kind, shape, None)
-                for kind, shape in zip(case.types, shapes, strict=True)
+                None
+                if kind is None or shape is None
+                else (
+                    kind,
+                    shape,
+                    channels_last_strides(shape) if info.name in case.channels_last else None,
+                )
+                for info, kind, shape in zip(self.schema.inputs, case.types, shapes, strict=True)
             ]
             plan = instance.plan(layouts, "cpu", len(self.schema.kernels) - 1)
         except opweld.Error as error:
@@ -268,7 +279,9 @@ class Drawer:
             sizes[name] = (
                 self._group(sizes, names, easy) if name.startswith("...") else draw.choice(palette)
             )
-        case = Case(sizes | outline.sizes, attributes, types, seed=self.seed)
+        case = Case(
+            sizes | outline.sizes, attributes, types, (), tuple(outline.channels_last), self.seed
+        )
         fixed = [slot for slot in case.extents() if slot[0] in outline.sizes]
         if easy:
             case = _within(case, _EASY_WORK, _POWERS, fixed)

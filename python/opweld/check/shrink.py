@@ -63,6 +63,7 @@ def _simpler(schema: Schema, case: Case) -> Iterator[Case]:
             rest = {name: v for name, v in case.attributes.items() if name != attribute.name}
             yield replace(case, attributes=rest)
     yield replace(case, constants=())
+    yield replace(case, channels_last=())
     yield from (case.without(i, schema) for i, info in enumerate(schema.inputs) if info.optional)
     for slot, extent in largest_first:
         steps = (extent // 8, extent // 2, extent // 2 + 1, extent * 3 // 4, extent - 1)

@@ -73,5 +73,10 @@ void assumes_alignment(const AssumesAlignment& op, opweld::Cpu /*cpu*/) {
 OPWELD_KERNEL(AssumesAlignment, opweld::Cpu, assumes_alignment);
 
 FAULTY(IgnoresStrides, Scan);
-void ignores_strides(const IgnoresStrides& op, opweld::Cpu /*cpu*/) { op.reference(); }
+void ignores_strides(const Scan& op, opweld::Cpu /*cpu*/) { op.reference(); }
 OPWELD_KERNEL(IgnoresStrides, opweld::Cpu, ignores_strides, opweld::strided);
+
+// No dense case reaches this kernel.
+FAULTY(MisreadsChannelsLast, Scan);
+OPWELD_KERNEL(MisreadsChannelsLast, opweld::Cpu, ignores_strides, opweld::strided,
+              opweld::when([](const auto& op) { return op.x.stride(-1) > 1; }));

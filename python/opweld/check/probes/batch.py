@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opweld.check import tolerance
+from opweld.check.data import laid_out
 from opweld.check.engines import Array
 from opweld.check.judge import describe_difference, different_bits, outside
 from opweld.check.outcome import Fault, Unfit
@@ -35,7 +36,9 @@ def independence(rig: Rig) -> None:
         ]
         rows = ", ".join(f"{piece.start}:{piece.stop}" for piece in part)
         with contextlib.suppress(Unfit):
-            alone = rig.call(inputs, f"the rows [{rows}] are run alone")
+            alone = rig.call(
+                laid_out(rig.schema, sample.case, inputs), f"the rows [{rows}] are run alone"
+            )
             _compare(rig, whole, part, alone)
 
     # The kernel may take no smaller batch, but it takes this one.

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import opweld
+from opweld.check.data import channels_last
 from opweld.check.engines import ANY_KERNEL, Array
 from opweld.check.engines.native import NativeFunction
 from opweld.check.frame import NAN_BYTE, POISON, Setting, aligned_bytes
@@ -63,7 +64,7 @@ def page_end(rig: Rig) -> None:
         pages = _fenced_pages(x.nbytes)
         last = (pages.size - x.nbytes) // alignment * alignment
         for offset, side in ((last, "after"), (0, "before")):
-            np.ndarray(x.shape, x.dtype, pages, offset)[...] = x
+            np.ndarray(x.shape, x.dtype, pages, offset, x.strides)[...] = x
             moved = [*sources[:index], pages.ctypes.data + offset, *sources[index + 1 :]]
             name = rig.schema.inputs[index].name
             rig.announce(f"the memory {side} {name} cannot be read", rig.sample.inputs)
@@ -92,10 +93,7 @@ def _layouts(rig: Rig) -> Iterator[tuple[str, Callable[[Array], Array]]]:
     yield "transposed in memory", np.asfortranarray
     yield "rows of a wider tensor", lambda x: np.concatenate([x, x], -1)[..., : x.shape[-1]]
     yield "every other element of a tensor", lambda x: np.repeat(x, 2, -1)[..., ::2]
-    yield (
-        "channels last",
-        lambda x: x if x.ndim < 3 else np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1),
-    )
+    yield "channels last", channels_last
     yield "reversed in memory", lambda x: x[::-1].copy()[::-1]
     if not rig.schema.makes_valid:
         yield _EXPANDED, lambda x: np.broadcast_to(x[:1], x.shape)
