@@ -197,6 +197,7 @@ void reshape(const OpweldInstance& instance, const OpweldTensor* inputs, int32_t
   for (size_t i = 0; i < layout.dims.size(); ++i) {
     slot_at<int64_t>(decision.op, layout.dims[i].offset) = values[rule.dims[i]];
   }
+  if (layout.record.validate != nullptr) layout.record.validate(decision.op);
   decision.callee_bytes = values[rule.callee_bytes];
   choose_kernels(decision, plan, rule, values, kernel);
   plan.workspace_bytes = workspace_bytes(decision);

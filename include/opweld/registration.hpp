@@ -28,6 +28,7 @@ struct VariantRecord {
   void (*infer)(const void* op, Shapes& shapes) = nullptr;
   void (*setup)(const void* op, Setup& setup) = nullptr;
   void (*make_valid)(const void* op) = nullptr;
+  void (*validate)(const void* op) = nullptr;
 };
 
 struct OpRecord {
@@ -102,6 +103,11 @@ VariantRecord record_variant() {
     static_assert(
         requires(const Op& op) { op.make_valid(); }, "opweld: write `void make_valid() const`");
     record.make_valid = [](const void* op) { static_cast<const Op*>(op)->make_valid(); };
+  }
+  if constexpr (requires { &Op::validate; }) {
+    static_assert(
+        requires(const Op& op) { op.validate(); }, "opweld: write `void validate() const`");
+    record.validate = [](const void* op) { static_cast<const Op*>(op)->validate(); };
   }
   return record;
 }

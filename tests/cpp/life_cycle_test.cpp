@@ -94,6 +94,15 @@ TEST(Attributes, AreRefusedByName) {
                  "got 2147483648");
 }
 
+TEST(Attributes, ValidateSeesTheTypesOfTheCall) {
+  const int32_t whole[] = {3};
+  const float real[] = {3};
+  const Operator exact(linked_library(), "Halve", {{"exact", true}});
+  EXPECT_EQ(run(exact, {real, {1}}), Numbers{1.5});
+  EXPECT_REFUSED(exact.reshape({{whole, {1}}}), "Halve: integers cannot be halved exactly");
+  EXPECT_EQ(Operator(linked_library(), "Halve").reshape({{whole, {1}}}).size(0), 1);
+}
+
 // The number of the kernel that runs on n elements, so many floats past a 64-byte boundary.
 float kernel_for(int64_t n, int x_offset = 0, int y_offset = 0, int64_t stride = 1) {
   alignas(64) const float x[32] = {};

@@ -14,6 +14,22 @@ struct Which {
 };
 OPWELD_OP(Which, "test");
 
+// Has a rule that depends on its type.
+template <class T>
+struct Halve {
+  opweld::In<T> x{"x", "[n]"};
+  opweld::Out<T> y{"y", "[n]"};
+  opweld::Attr<bool> exact{"exact", false};
+
+  void validate() const {
+    if (exact && !opweld::Floating<T>) throw opweld::Error("integers cannot be halved exactly");
+  }
+  void reference() const {
+    for (int64_t i = 0; i < x.size(); ++i) y[i] = x[i] / 2;
+  }
+};
+OPWELD_OP(Halve, "test", float, int32_t);
+
 // Needs the most workspace in the middle of its range, and writes all of it.
 struct Hump {
   opweld::In<float> x{"x", "[n]"};
