@@ -98,8 +98,7 @@ struct Shared : Exchange<kChunks> {
   // One warp calls this.
   __device__ void initialise_barriers() {
     const auto each = [](auto& barriers, int arrivals) {
-      auto* first = reinterpret_cast<ptx::Barrier*>(&barriers);
-      if (lane_id() < sizeof barriers / sizeof *first) first[lane_id()].initialise(arrivals);
+      if (lane_id() < std::size(barriers)) barriers[lane_id()].initialise(arrivals);
     };
     each(piece_loaded, 1);
     each(piece_read, kWorkers);
@@ -109,9 +108,9 @@ struct Shared : Exchange<kChunks> {
     each(freed, kWorkers);
     each(this->summed, kWorkers);
     each(this->arrived, 1);
-    each(this->owned, 1);
-    each(this->owned_read, 1);
     each(this->norm_arrived, 1);
+    if (lane_id() == 0) this->owned.initialise(1);
+    if (lane_id() == 0) this->owned_read.initialise(1);
   }
 
   // Sums over ranks always have 16 terms. The block's first 256 threads call this.
