@@ -87,6 +87,7 @@ def cmake_prefix() -> str:
     return str(PREFIX)
 
 
+@functools.cache
 def builtin() -> Library:
     """The library of the built-in operators."""
     return _open(Path(library_path()))
