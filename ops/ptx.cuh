@@ -112,14 +112,6 @@ __device__ inline float4 load_again(const float4& place) {
   return value;
 }
 
-// Under an `if`, the compiler would move the work that makes the value behind a branch too.
-__device__ inline void store_if(bool condition, void* global, uint4 value) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.u32 [%1], {%2, %3, %4, %5};}" ::"r"(
-          uint32_t{condition}),
-      "l"(global), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
-}
-
 // A barrier for some of a block's warps.
 template <int kThreads>
 __device__ inline void sync_some() {

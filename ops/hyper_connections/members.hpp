@@ -10,7 +10,7 @@ constexpr About about(const char* summary, const char* cases) {
   return {.summary = summary, .independent = true, .same_bits = true, .cases = cases};
 }
 
-// Each tuned kernel, at one chunk a slice and at two.
+// Each tuned kernel, with narrow ranks and with wide ones.
 inline constexpr const char* kCases =
     "hc_mult=4 d=512 ...=[460]; hc_mult=4 d=1024 ...=[261]; hc_mult=4 d=2560 ...=[131]; hc_mult=4 "
     "d=4096 ...=[3]";

@@ -82,18 +82,22 @@ OPWELD_HD inline double inverse_rms(double squares, int64_t count, float eps) {
 }
 
 // Divides each row of a matrix, or each column, by its sum plus `eps`.
-OPWELD_HD inline void normalise(double* matrix, int m, bool rows, double eps) {
+template <class Size>
+OPWELD_HD inline void normalise(double* matrix, Size m, bool rows, double eps) {
   const int across = rows ? m : 1;
   const int along = rows ? 1 : m;
   for (int i = 0; i < m; ++i) {
     double sum = eps;
     for (int j = 0; j < m; ++j) sum += matrix[i * across + j * along];
-    for (int j = 0; j < m; ++j) matrix[i * across + j * along] /= sum;
+    const double share = 1 / sum;
+    for (int j = 0; j < m; ++j) matrix[i * across + j * along] *= share;
   }
 }
 
 // Turns logits into comb, in place. Double has the range that an eps of 0 needs.
-OPWELD_HD inline void sinkhorn(double* matrix, int m, int iterations, double eps) {
+// `m` is an int, or a constant that lets the loops unroll.
+template <class Size>
+OPWELD_HD inline void sinkhorn(double* matrix, Size m, int iterations, double eps) {
   for (double* row = matrix; row < matrix + m * m; row += m) {
     double top = row[0];
     for (int j = 1; j < m; ++j) top = row[j] > top ? row[j] : top;
@@ -125,7 +129,11 @@ OPWELD_HD void coefficients(const Problem<T, kForm>& p, int64_t token, double* s
   if constexpr (has_sinkhorn(kForm)) {
     for (int j = 0; j < m; ++j)
       p.post[token * m + j] = static_cast<float>(2 * sigmoid(sums[m + j]));
-    sinkhorn(sums + 2 * m, m, p.iterations, p.hc_eps);
+    if (m == 4) {
+      sinkhorn(sums + 2 * m, std::integral_constant<int, 4>{}, p.iterations, p.hc_eps);
+    } else {
+      sinkhorn(sums + 2 * m, m, p.iterations, p.hc_eps);
+    }
     for (int i = 0; i < m * m; ++i) p.comb[token * m * m + i] = static_cast<float>(sums[2 * m + i]);
   }
 }

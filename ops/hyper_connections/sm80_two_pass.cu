@@ -24,6 +24,8 @@ struct Slab {
   int64_t first;
   int tokens;
   int ranks;
+  int slices;  // of a rank
+
   float share;  // 1 / d
   Partials* partials;
 };
@@ -117,24 +119,25 @@ __global__ void __launch_bounds__(kTilesPerBlock * 32)
     const auto dot = [&](int group) {
       return sums.dot(group % kOwn, which, scales[group % kOwn].down);
     };
-    slab.partials[t][blockIdx.x / kSlices][blockIdx.x % kSlices][lane_id() / 4] = {
+    slab.partials[t][blockIdx.x / slab.slices][blockIdx.x % slab.slices][lane_id() / 4] = {
         dot(0), dot(1), dot(2), sums.squares(which)};
   }
 #endif
 }
 
 // Warp r mixes the columns of rank r, and one more warp runs Sinkhorn meanwhile.
-template <class T, Form kForm, int kChunks>
+template <class T, Form kForm, int kWords>
 __global__ void __launch_bounds__(kMixThreads + 32, 2)
     finish_tokens(const Problem<T, kForm> p, const Slab slab) {
 #if __CUDA_ARCH__ >= 800
+  constexpr int kChunks = Rank<kWords>::kChunks;
   __shared__ float by_rank[kMostRanks][32];
   __shared__ float y_squares[kMostRanks];
   const int rank = threadIdx.x / 32;
   const int lane = lane_id();
   const bool has_columns = rank < slab.ranks;
   const int64_t token = slab.first + blockIdx.x;
-  const int column = rank * kChunks * kRankColumns + lane * 8;
+  const int column = rank * Rank<kWords>::kColumns;
   ptx::let_next_kernel_start();
 
   Columns streams[kChunks][kStreams];
@@ -143,18 +146,15 @@ __global__ void __launch_bounds__(kMixThreads + 32, 2)
     for (int i = 0; i < kChunks * kStreams; ++i) {
       const int c = i / kStreams;
       const int s = i % kStreams;
-      streams[c][s] = load_columns(
-          p.streams + (token * kStreams + s) * p.d + column + c * kRankColumns, has_columns);
+      streams[c][s] =
+          load_part<kWords>(p.streams + (token * kStreams + s) * p.d + column, c, has_columns);
     }
   };
   if (!has_post(kForm)) load_streams();
   const Affine affine(p, lane < (has_sinkhorn(kForm) ? kSquaresRow : kStreams) ? lane : 0);
   const float given_gate = p.pre_in != nullptr ? p.pre_in[token * kStreams + lane % kStreams] : 0;
-#pragma unroll
-  for (int c = 0; c < kChunks; ++c) {
-    if (p.norm_weight != nullptr && has_columns && blockIdx.x == 0)
-      ptx::prefetch_to_l2(p.norm_weight + column + c * kRankColumns);
-  }
+  if (p.norm_weight != nullptr && threadIdx.x == 0 && blockIdx.x == 0)
+    ptx::prefetch_part(p.norm_weight, p.d * sizeof(T), 0, 1);
   ptx::wait_for_earlier_kernel();
 
   // Lane r adds row r.
@@ -162,7 +162,7 @@ __global__ void __launch_bounds__(kMixThreads + 32, 2)
   float terms[kSlices] = {};
   if (has_columns) {
 #pragma unroll
-    for (int slice = 0; slice < kSlices; ++slice)
+    for (int slice = 0; slice < Rank<kWords>::kUsedSlices; ++slice)
       terms[slice] = reinterpret_cast<const float*>(slab.partials[blockIdx.x][rank][slice])[entry];
   }
   if (has_post(kForm)) load_streams();
@@ -190,13 +190,10 @@ __global__ void __launch_bounds__(kMixThreads + 32, 2)
     y[c] = mix_columns<T>(gates, [&](int s) { return streams[c][s]; });
   if (p.norm_weight != nullptr) {
     Columns weight[kChunks];
-    float squares = 0;
 #pragma unroll
-    for (int c = 0; c < kChunks; ++c) {
-      weight[c] = load_columns(p.norm_weight + column + c * kRankColumns, has_columns);
-      squares = add_squares<T>(squares, y[c]);
-    }
-    squares = lane_sum<32>(squares);
+    for (int c = 0; c < kChunks; ++c)
+      weight[c] = load_part<kWords>(p.norm_weight + column, c, has_columns);
+    const float squares = sum_of_squares<T, kWords>(y);
     if (lane == 0) y_squares[rank] = has_columns ? squares : 0;
     ptx::sync_some<kMixThreads>();
     const float norm = fast_inverse_rms(tree_sum<kMostRanks>([&](int r) { return y_squares[r]; }),
@@ -204,23 +201,22 @@ __global__ void __launch_bounds__(kMixThreads + 32, 2)
 #pragma unroll
     for (int c = 0; c < kChunks; ++c) y[c] = norm_columns<T>(y[c], norm, weight[c]);
   }
-#pragma unroll
-  for (int c = 0; c < kChunks; ++c) {
-    if (has_columns) store_columns(p.y + token * p.d + column + c * kRankColumns, y[c]);
-  }
+  if (has_columns) store_parts<kWords>(p.y + token * p.d + column, y);
 #endif
 }
 
-template <int kChunks, class T, Form kForm>
-void run_slabs(const Problem<T, kForm>& p, const Cuda& gpu) {
-  const int ranks = ranks_of(p.d);
+template <class T, Form kForm, int kWords>
+void run_slabs(const Problem<T, kForm>& p, Rank<kWords> rank, const Cuda& gpu) {
+  const auto ranks = static_cast<int>(ranks_of(p.d));
   const int64_t even = ceil_div(p.tokens, ceil_div(p.tokens, kSlab));
   for (int64_t first = 0; first < p.tokens; first += even) {
-    const Slab slab{first, static_cast<int>(std::min(even, p.tokens - first)), ranks, 1.0F / p.d,
-                    gpu.scratch<Partials>()};
-    const dim3 slices(ranks * kSlices, ceil_div(slab.tokens, kTilesPerBlock * kTile));
-    cuda::launch<project_slices<T, kForm, kChunks>>({slices, kTilesPerBlock * 32}, gpu, p, slab);
-    cuda::launch<finish_tokens<T, kForm, kChunks>>(
+    const Slab slab{first,      static_cast<int>(std::min(even, p.tokens - first)),
+                    ranks,      rank.kUsedSlices,
+                    1.0F / p.d, gpu.scratch<Partials>()};
+    const dim3 slices(ranks * rank.kUsedSlices, ceil_div(slab.tokens, kTilesPerBlock * kTile));
+    cuda::launch<project_slices<T, kForm, Rank<kWords>::kChunks>>({slices, kTilesPerBlock * 32},
+                                                                  gpu, p, slab);
+    cuda::launch<finish_tokens<T, kForm, kWords>>(
         {static_cast<unsigned>(slab.tokens), kMixThreads + 32}, gpu, p, slab);
   }
 }
@@ -228,7 +224,7 @@ void run_slabs(const Problem<T, kForm>& p, const Cuda& gpu) {
 template <template <class> class Op, Half T>
 void two_pass(const Op<T>& op, Cuda gpu) {
   const auto p = op.problem();
-  chunks_of(p.d) == 1 ? run_slabs<1>(p, gpu) : run_slabs<2>(p, gpu);
+  with_rank(p.d, [&](auto rank) { run_slabs(p, rank, gpu); });
 }
 
 template <class T, Form kForm>

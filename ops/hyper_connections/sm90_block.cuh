@@ -18,6 +18,20 @@ inline constexpr int kNormSlots = 4;
 
 using Row = float[kTile];
 
+// How a block's warps divide its registers. Warps change theirs in groups of four: two groups of
+// workers, two more if mixing has warps of its own, and one for the other four roles.
+template <Form kForm, int kWords>
+struct Crew {
+  static constexpr int kWeightRegisters = Rank<kWords>::kChunks * kFragments<kForm> * 4;
+  static constexpr bool kMovesRegisters = has_sinkhorn(kForm);
+  static constexpr bool kHasMixers = has_sinkhorn(kForm) && kWords == 4;
+  static constexpr int kWorkerRegisters = kWeightRegisters + 40;
+  static constexpr int kMixerRegisters = 80;
+  static constexpr int kOtherRegisters = kHasMixers ? 48 : 40;
+  static constexpr int kLoader = (kHasMixers ? 2 : 1) * kWorkers;  // the first of the other warps
+  static constexpr int kThreads = (kLoader + 4) * 32;
+};
+
 // What the host decided.
 struct Schedule {
   CUtensorMap weights, streams, sublayer;
@@ -38,30 +52,30 @@ struct Cursor {
 };
 
 // One tile's columns of this rank, as the copy engine lays them out.
-template <int kChunks, bool kHasPost>
+template <int kWords, bool kHasPost>
 struct alignas(128) Stage {
-  Columns streams[kTile][kStreams][kChunks * 32];
+  Columns streams[kTile][kStreams][kWords * 8];
 };
 
-template <int kChunks>
-struct alignas(128) Stage<kChunks, true> : Stage<kChunks, false> {
-  Columns sublayer[kTile][kChunks * 32];
+template <int kWords>
+struct alignas(128) Stage<kWords, true> : Stage<kWords, false> {
+  Columns sublayer[kTile][kWords * 8];
   float4 comb[kTile][kStreams];
   float4 post[kTile];
 };
 
 // The weights pass through the ring ahead of the tiles, in pieces of 8 rows and two streams.
-template <int kChunks>
-using Piece = float4[8][2][kChunks * 64];
+template <int kWords>
+using Piece = float4[8][2][kWords * 16];
 
 // Round i of the exchange turns tile i's sums into its gates, and tile i + kLag is projected only
 // when that round is over in this block. So sums need kLag slots, and no barrier to say
 // that one is free. No block can then start round i + 2 * kLag before round i is over in all of
 // them, so inboxes need twice as many slots, and no such barrier either.
-template <int kChunks>
+template <int kWords>
 struct alignas(128) Exchange {
   // Narrow tiles come faster, so more of them have to be in the exchange at once.
-  static constexpr int kLag = kChunks == 1 ? 3 : 2;
+  static constexpr int kLag = kWords == 4 ? 3 : 2;
 
   Row sums[kLag][kSlices][kRows];
   Row inbox[2 * kLag][kMostRanks][kGateRows];
@@ -72,27 +86,27 @@ struct alignas(128) Exchange {
   ptx::Barrier owned, owned_read, norm_arrived[kNormSlots];
 };
 
-template <Form kForm, int kChunks>
-struct Shared : Exchange<kChunks> {
-  using Tile = Stage<kChunks, has_post(kForm)>;
+template <Form kForm, int kWords>
+struct Shared : Exchange<kWords> {
+  using Tile = Stage<kWords, has_post(kForm)>;
   static constexpr int kPieces = 2 * kGroups<kForm>;
-  static constexpr int kStages = kChunks == 1 ? 8 : has_post(kForm) ? 4 : 5;
+  static constexpr int kStages = std::min<int>(8, (168 << 10) / sizeof(Tile));
   // About 64 KB cover memory's latency. More only make a block's first tile wait behind others'.
-  static constexpr int kInFlight = kChunks == 1 ? 3 : 2;
+  static constexpr int kInFlight = kWords <= 5 ? 3 : 2;
 
   Tile ring[kStages];
   float4 gates[kStages][kTile];
   float scales_down[kWorkers][kGroups<kForm>][8];
-  Columns norm_weight[kChunks * 32];
-  Columns y[2][kTile][kChunks * 32];  // waiting for their norm
+  Columns norm_weight[kWords * 8];
+  Columns y[2][kTile][kWords * 8];  // waiting for their norm
   ptx::Barrier piece_loaded[kPieces], piece_read[kPieces];
   ptx::Barrier loaded[kStages], posted[kStages], gated[kStages], freed[kStages];
 
   // The pieces end where the ring wraps, so the first tiles need not wait for them if there is
   // room.
-  __device__ Piece<kChunks>& piece(int index) {
-    static_assert(sizeof(Piece<kChunks>) == sizeof(Stage<kChunks, false>));
-    return reinterpret_cast<Piece<kChunks>&>(ring[(index + 2 * kStages - kPieces) % kStages]);
+  __device__ Piece<kWords>& piece(int index) {
+    static_assert(sizeof(Piece<kWords>) == sizeof(Stage<kWords, false>));
+    return reinterpret_cast<Piece<kWords>&>(ring[(index + 2 * kStages - kPieces) % kStages]);
   }
 
   // One warp calls this.
@@ -101,12 +115,12 @@ struct Shared : Exchange<kChunks> {
       if (lane_id() < std::size(barriers)) barriers[lane_id()].initialise(arrivals);
     };
     each(piece_loaded, 1);
-    each(piece_read, kWorkers);
+    each(piece_read, Rank<kWords>::kUsedSlices);
     each(loaded, 1);
     each(posted, kWorkers);
     each(gated, 1);
     each(freed, kWorkers);
-    each(this->summed, kWorkers);
+    each(this->summed, Rank<kWords>::kUsedSlices);
     each(this->arrived, 1);
     each(this->norm_arrived, 1);
     if (lane_id() == 0) this->owned.initialise(1);
@@ -127,9 +141,9 @@ struct Shared : Exchange<kChunks> {
 };
 
 // The grid is ranks by clusters, and the clusters take tiles in turn.
-template <class T, Form kForm, int kChunks>
+template <class T, Form kForm, int kWords>
 struct Block {
-  using Memory = Shared<kForm, kChunks>;
+  using Memory = Shared<kForm, kWords>;
   static_assert(sizeof(Memory) <= kSharedBytes);
 
   const Problem<T, kForm>& p;
@@ -138,7 +152,7 @@ struct Block {
 
   __device__ static unsigned rank() { return blockIdx.x; }
   __device__ static unsigned ranks() { return gridDim.x; }
-  __device__ static int first_column() { return rank() * kChunks * kRankColumns; }
+  __device__ static int first_column() { return rank() * Rank<kWords>::kColumns; }
   __device__ static int first_token(unsigned tile) {
     return (tile * gridDim.y + blockIdx.y) * kTile;
   }

@@ -7,10 +7,10 @@
 namespace opweld::hc {
 
 // Adds the slices' sums, and sends each block the rows that it needs.
-template <class T, Form kForm, int kChunks>
-__device__ void run_sender(const Block<T, kForm, kChunks>& block) {
+template <class T, Form kForm, int kWords>
+__device__ void run_sender(const Block<T, kForm, kWords>& block) {
   auto& shared = block.shared;
-  constexpr int kLag = Exchange<kChunks>::kLag;
+  constexpr int kLag = Exchange<kWords>::kLag;
   // A part is half a row. Two lanes have each part of the gate rows, and each sends it to half the
   // ranks. The lanes after them have the owner's parts that one to a lane does not cover.
   constexpr int kGateParts = 2 * kGateRows;
@@ -35,7 +35,9 @@ __device__ void run_sender(const Block<T, kForm, kChunks>& block) {
     shared.summed[slot.index].wait(slot.lap);
     const auto add = [&](int index) {
       const auto term = [&](int slice) {
-        return reinterpret_cast<const float4*>(shared.sums[slot.index][slice])[index];
+        return slice < Rank<kWords>::kUsedSlices
+                   ? reinterpret_cast<const float4*>(shared.sums[slot.index][slice])[index]
+                   : float4{};
       };
       // By halves, since registers are few.
       const float4 lower = tree_sum<kSlices / 2>(term);
@@ -69,9 +71,9 @@ __device__ inline float add_ranks(const Row (&inbox)[kMostRanks][kInboxRows], in
 }
 
 // Makes `pre`. Lane 8 * stream + token has that stream of that token.
-template <class T, Form kForm, int kChunks>
-__device__ void run_gates(const Block<T, kForm, kChunks>& block) {
-  constexpr int kLag = Exchange<kChunks>::kLag;
+template <class T, Form kForm, int kWords>
+__device__ void run_gates(const Block<T, kForm, kWords>& block) {
+  constexpr int kLag = Exchange<kWords>::kLag;
   const Problem<T, kForm>& p = block.p;
   auto& shared = block.shared;
   const int stream = lane_id() / kTile;
@@ -109,8 +111,8 @@ __device__ void run_gates(const Block<T, kForm, kChunks>& block) {
 }
 
 // Writes post and comb of the tiles that this block owns.
-template <class T, Form kForm, int kChunks>
-__device__ void run_sinkhorn(const Block<T, kForm, kChunks>& block) {
+template <class T, Form kForm, int kWords>
+__device__ void run_sinkhorn(const Block<T, kForm, kWords>& block) {
   auto& shared = block.shared;
   // Lane r keeps row r's, so that no load stands between the last tile and the end of the kernel.
   const Affine affines(block.p, ::min(lane_id(), kSquaresRow - 1));

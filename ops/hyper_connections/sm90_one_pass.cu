@@ -17,34 +17,20 @@
 namespace opweld::hc {
 namespace {
 
-// How a block's warps divide its registers. Warps change theirs in groups of four: two groups of
-// workers, two more if mixing has warps of its own, and one for the other four roles.
-template <Form kForm, int kChunks>
-struct Crew {
-  [[maybe_unused]] static constexpr int kWeightRegisters = kChunks * kFragments<kForm> * 4;
-  static constexpr bool kMovesRegisters = has_sinkhorn(kForm);
-  static constexpr bool kHasMixers = has_sinkhorn(kForm) && kChunks == 1;
-  [[maybe_unused]] static constexpr int kWorkerRegisters = kWeightRegisters + 40;
-  [[maybe_unused]] static constexpr int kMixerRegisters = 80;
-  [[maybe_unused]] static constexpr int kOtherRegisters = kHasMixers ? 48 : 40;
-  static constexpr int kLoader = (kHasMixers ? 2 : 1) * kWorkers;  // the first of the other warps
-  static constexpr int kThreads = (kLoader + 4) * 32;
-};
-
 #if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
 // Built for another architecture, the kernel is empty. `clusters` tells by this bound.
-template <class T, Form kForm, int kChunks>
+template <class T, Form kForm, int kWords>
 __global__ void __launch_bounds__(32)
     pipeline(const __grid_constant__ Problem<T, kForm>, const __grid_constant__ Schedule) {}
 #else
-template <class T, Form kForm, int kChunks>
-__global__ void __launch_bounds__((Crew<kForm, kChunks>::kThreads), 1)
+template <class T, Form kForm, int kWords>
+__global__ void __launch_bounds__((Crew<kForm, kWords>::kThreads), 1)
     pipeline(const __grid_constant__ Problem<T, kForm> p,
              const __grid_constant__ Schedule schedule) {
-  using Warps = Crew<kForm, kChunks>;
+  using Warps = Crew<kForm, kWords>;
   extern __shared__ __align__(128) uint4 memory[];
-  const Block<T, kForm, kChunks> block{p, schedule,
-                                       *reinterpret_cast<Shared<kForm, kChunks>*>(memory)};
+  const Block<T, kForm, kWords> block{p, schedule,
+                                      *reinterpret_cast<Shared<kForm, kWords>*>(memory)};
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
 
   if (warp == Warps::kLoader) block.shared.initialise_barriers();
@@ -61,12 +47,12 @@ __global__ void __launch_bounds__((Crew<kForm, kChunks>::kThreads), 1)
   if (warp < kWorkers) {
     if constexpr (Warps::kMovesRegisters) ptx::take_registers<Warps::kWorkerRegisters>();
     wait_for_others();
-    Worker<T, kForm, kChunks, Warps::kHasMixers ? Jobs::Project : Jobs::Both>(block, warp).run();
+    Worker<T, kForm, kWords, Warps::kHasMixers ? Jobs::Project : Jobs::Both>(block, warp).run();
   } else if (warp < Warps::kLoader) {
     if constexpr (Warps::kHasMixers) {
       ptx::give_up_registers<Warps::kMixerRegisters>();
       wait_for_others();
-      Worker<T, kForm, kChunks, Jobs::Mix>(block, warp - kWorkers).run();
+      Worker<T, kForm, kWords, Jobs::Mix>(block, warp - kWorkers).run();
     }
   } else {
     if constexpr (Warps::kMovesRegisters) ptx::give_up_registers<Warps::kOtherRegisters>();
@@ -84,13 +70,13 @@ __global__ void __launch_bounds__((Crew<kForm, kChunks>::kThreads), 1)
 #endif
 
 // How many clusters the device runs at once; 0 if it cannot run this kernel.
-template <int kChunks, class T, Form kForm>
-int clusters(const Problem<T, kForm>& p) {
+template <class T, Form kForm, int kWords>
+int clusters(const Problem<T, kForm>& p, Rank<kWords> /*rank*/) {
   const unsigned ranks = ranks_of(p.d);
   const auto ask = [ranks](int /*device*/) {
-    const auto kernel = pipeline<T, kForm, kChunks>;
-    constexpr int kThreads = Crew<kForm, kChunks>::kThreads;
-    constexpr int kBytes = sizeof(Shared<kForm, kChunks>);
+    const auto kernel = pipeline<T, kForm, kWords>;
+    constexpr int kThreads = Crew<kForm, kWords>::kThreads;
+    constexpr int kBytes = sizeof(Shared<kForm, kWords>);
     cudaFuncAttributes compiled{};
     cuda::check(cudaFuncGetAttributes(&compiled, kernel));
     if (compiled.maxThreadsPerBlock < kThreads) return 0;
@@ -131,9 +117,9 @@ CUtensorMap map_of(const Element* data, int64_t outer, int middle, int64_t d, di
   return map;
 }
 
-template <int kChunks, class T, Form kForm>
-void run(const Problem<T, kForm>& p, const Cuda& gpu) {
-  constexpr unsigned kColumns = kChunks * kRankColumns;
+template <class T, Form kForm, int kWords>
+void run(const Problem<T, kForm>& p, Rank<kWords> rank, const Cuda& gpu) {
+  constexpr unsigned kColumns = Rank<kWords>::kColumns;
   const Schedule schedule{
       .weights = map_of(p.fn, p.logits(), kStreams, p.d, {kColumns, 2, 8}),
       .streams = map_of(has_post(kForm) ? p.residual : p.streams, p.tokens, kStreams, p.d,
@@ -142,16 +128,16 @@ void run(const Problem<T, kForm>& p, const Cuda& gpu) {
                                   : CUtensorMap{},
       .tiles = static_cast<unsigned>(ceil_div(p.tokens, kTile)),
       .share = 1.0F / p.d};
-  const dim3 blocks(ranks_of(p.d), std::min<unsigned>(schedule.tiles, clusters<kChunks>(p)));
-  cuda::launch<pipeline<T, kForm, kChunks>>(
-      {blocks, Crew<kForm, kChunks>::kThreads, sizeof(Shared<kForm, kChunks>), blocks.x}, gpu, p,
+  const dim3 blocks(ranks_of(p.d), std::min<unsigned>(schedule.tiles, clusters(p, rank)));
+  cuda::launch<pipeline<T, kForm, kWords>>(
+      {blocks, Crew<kForm, kWords>::kThreads, sizeof(Shared<kForm, kWords>), blocks.x}, gpu, p,
       schedule);
 }
 
 template <template <class> class Op, Half T>
 void one_pass(const Op<T>& op, Cuda gpu) {
   const auto p = op.problem();
-  chunks_of(p.d) == 1 ? run<1>(p, gpu) : run<2>(p, gpu);
+  with_rank(p.d, [&](auto rank) { run(p, rank, gpu); });
 }
 
 template <class T, Form kForm>
@@ -162,8 +148,8 @@ bool fits(const Problem<T, kForm>& p) {
   constexpr int64_t kLeastTokens = has_post(kForm) ? 129 : has_sinkhorn(kForm) ? 81 : 65;
   if (!is_tuned(p) || p.tokens < kLeastTokens || p.tokens > kMostTokens) return false;
   // A block's turn to own a tile must not come round again within one exchange.
-  if (ranks_of(p.d) <= Exchange<1>::kLag) return false;
-  return (chunks_of(p.d) == 1 ? clusters<1>(p) : clusters<2>(p)) > 0;
+  if (ranks_of(p.d) <= Exchange<4>::kLag) return false;
+  return with_rank(p.d, [&](auto rank) { return clusters(p, rank); }) > 0;
 }
 
 const auto kFits = when([](const auto& op) { return fits(op.problem()); });

@@ -6,8 +6,8 @@
 namespace opweld::hc {
 
 // Memory can be busy with these while the block sets itself up, and while the kernel ahead ends.
-template <class T, Form kForm, int kChunks>
-__device__ void prefetch(const Block<T, kForm, kChunks>& block, int warp) {
+template <class T, Form kForm, int kWords>
+__device__ void prefetch(const Block<T, kForm, kWords>& block, int warp) {
   // In a short launch, more than the first tile would only hold up the weights.
   const unsigned early_tiles = block.has(8) ? 4 : 1;
   if (lane_id() != 0) return;
@@ -25,9 +25,9 @@ __device__ void prefetch(const Block<T, kForm, kChunks>& block, int warp) {
 }
 
 // One lane keeps the ring full.
-template <class T, Form kForm, int kChunks>
-__device__ void run_loader(const Block<T, kForm, kChunks>& block) {
-  using Memory = Shared<kForm, kChunks>;
+template <class T, Form kForm, int kWords>
+__device__ void run_loader(const Block<T, kForm, kWords>& block) {
+  using Memory = Shared<kForm, kWords>;
   const Schedule& schedule = block.schedule;
   Memory& shared = block.shared;
   if (lane_id() != 0) return;
@@ -44,7 +44,7 @@ __device__ void run_loader(const Block<T, kForm, kChunks>& block) {
 #pragma unroll
   for (int piece = 0; piece < Memory::kPieces; ++piece) {
     if (piece >= Memory::kStages) shared.piece_read[piece - Memory::kStages].wait(0);
-    shared.piece_loaded[piece].expect_as_warp(sizeof(Piece<kChunks>));
+    shared.piece_loaded[piece].expect_as_warp(sizeof(Piece<kWords>));
     ptx::copy_box(shared.piece(piece), &schedule.weights, piece_corner(piece),
                   shared.piece_loaded[piece]);
   }
@@ -79,29 +79,32 @@ __device__ void run_loader(const Block<T, kForm, kChunks>& block) {
   }
 }
 
-// Worker w keeps slice w of the weights in its registers, and projects that slice of every tile. It
-// also does all the elementwise work of each tile's token w. Where registers allow, two warps share
-// those two jobs, and each fills the other's stalls.
+// Worker w keeps slice w of the weights, if there is one, in its registers, and projects that slice
+// of every tile. It also does all the elementwise work of each tile's token w. Where registers
+// allow, two warps share those two jobs, and each fills the other's stalls.
 enum class Jobs { Project, Mix, Both };
 
-template <class T, Form kForm, int kChunks, Jobs kJobs>
+template <class T, Form kForm, int kWords, Jobs kJobs>
 class Worker {
+  static constexpr int kChunks = Rank<kWords>::kChunks;
   static constexpr bool kProjects = kJobs != Jobs::Mix;
   static constexpr bool kMixes = kJobs != Jobs::Project;
-  using Memory = Shared<kForm, kChunks>;
+  using Memory = Shared<kForm, kWords>;
   using Tile = typename Memory::Tile;
   static constexpr unsigned kLag = Memory::kLag;
   // Beside two chunks' weights there are few registers left.
-  static constexpr int kPostWords = kChunks == 1 ? 4 : 2;
+  static constexpr int kPostWords = kChunks == 1 ? 4 : 2 - kWords % 2;
 
  public:
-  __device__ Worker(const Block<T, kForm, kChunks>& block, int index)
+  __device__ Worker(const Block<T, kForm, kWords>& block, int index)
       : block_(block), shared_(block.shared), index_(index) {}
 
   __device__ void run() {
     const bool normalises = kMixes && block_.has_norm();
     if (normalises) load_norm_weight();
-    if constexpr (kProjects) load_weights();
+    const bool projects =
+        kProjects && (Rank<kWords>::kUsedSlices == kWorkers || index_ < Rank<kWords>::kUsedSlices);
+    if (projects) load_weights();
     Cursor at;
     Cursor behind;  // kLag tiles earlier
     unsigned slot = 0;
@@ -122,7 +125,7 @@ class Worker {
           post(tile, shared_.ring[at.index]);
           shared_.posted[at.index].arrive_as_warp();
         }
-        if constexpr (kProjects) {
+        if (projects) {
           (has_post(kForm) ? shared_.posted : shared_.loaded)[at.index].wait(at.lap);
           project(shared_.ring[at.index], shared_.sums[slot][index_]);
           shared_.summed[slot].arrive_as_warp();
@@ -147,11 +150,11 @@ class Worker {
     return (index_ * kChunks + chunk) * 4 + lane_id() % 4;
   }
 
-  // The first round of the exchange comes between this and any use.
   __device__ void load_norm_weight() const {
-    if (index_ >= kChunks) return;
     const int columns = index_ * 32 + lane_id();
-    shared_.norm_weight[columns] = load_columns(at(block_.p.norm_weight, 0) + columns * 8);
+    if (columns < kWords * 8)
+      shared_.norm_weight[columns] = load_columns(at(block_.p.norm_weight, 0) + columns * 8);
+    ptx::sync_some<kWorkers * 32>();
   }
 
   // A group of rows comes as two pieces.
@@ -194,7 +197,7 @@ class Worker {
     if (token_of(tile) >= block_.tokens()) return;
     T* out = at(block_.p.residual_out, token_of(tile) * kStreams);
 #pragma unroll 1
-    for (int part = 0; part < kChunks * 4 / kPostWords; ++part) {
+    for (int part = 0; part < kWords / kPostWords; ++part) {
       const int column = (part * 32 + lane_id()) * 2 * kPostWords;
       const auto place = [&](int i) {
         return reinterpret_cast<T*>(i < kStreams ? stage.streams[index_][i]
@@ -241,18 +244,12 @@ class Worker {
     Columns y[kChunks];
 #pragma unroll
     for (int part = 0; part < kChunks; ++part) {
-      y[part] = mix_columns<T>(gates, [&](int s) {
-        return load_columns(&stage.streams[index_][s][part * 32 + lane_id()]);
-      });
+      y[part] = mix_columns<T>(
+          gates, [&](int s) { return load_part<kWords>(stage.streams[index_][s], part); });
     }
     if (!block_.has_norm()) return store_y(tile, y);
-    float squares = 0;
-#pragma unroll
-    for (int part = 0; part < kChunks; ++part) {
-      shared_.y[tile % 2][index_][part * 32 + lane_id()] = y[part];
-      squares = add_squares<T>(squares, y[part]);
-    }
-    squares = lane_sum<32>(squares);
+    store_parts<kWords>(shared_.y[tile % 2][index_], y);
+    const float squares = sum_of_squares<T, kWords>(y);
     // A worker is at most two tiles ahead of what the others have sent, and they are at most two
     // ahead of what they have read, so four slots are enough.
     ptx::Barrier& arrived = shared_.norm_arrived[tile % kNormSlots];
@@ -275,23 +272,17 @@ class Worker {
     Columns y[kChunks];
 #pragma unroll
     for (int part = 0; part < kChunks; ++part) {
-      const int columns = part * 32 + lane_id();
-      y[part] = norm_columns<T>(load_columns(&shared_.y[tile % 2][index_][columns]), norm,
-                                load_columns(&shared_.norm_weight[columns]));
+      y[part] = norm_columns<T>(load_part<kWords>(shared_.y[tile % 2][index_], part), norm,
+                                load_part<kWords>(shared_.norm_weight, part));
     }
     store_y(tile, y);
   }
 
   __device__ void store_y(unsigned tile, const Columns (&y)[kChunks]) const {
-#pragma unroll
-    for (int part = 0; part < kChunks; ++part) {
-      ptx::store_if(token_of(tile) < block_.tokens(),
-                    at(block_.p.y, token_of(tile)) + (part * 32 + lane_id()) * 8,
-                    detail::bit_cast<uint4>(y[part]));
-    }
+    if (token_of(tile) < block_.tokens()) store_parts<kWords>(at(block_.p.y, token_of(tile)), y);
   }
 
-  const Block<T, kForm, kChunks>& block_;
+  const Block<T, kForm, kWords>& block_;
   Memory& shared_;
   const int index_;
   uint4 weights_[kChunks][kFragments<kForm>];

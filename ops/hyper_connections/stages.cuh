@@ -3,7 +3,7 @@
 // The columns are divided among up to 16 ranks. To project, a warp takes a tile of 8 tokens and a
 // chunk of 32 columns, and lane 4 * token + quarter holds 8 columns of each stream. Any order along
 // the width gives the same dot product, so those 16 bytes serve as they are as a tensor-core
-// operand. To mix, a warp takes one token of one rank, with 8 columns to a lane.
+// operand. To mix, a warp takes one token of one rank, with 8 to 16 columns to a lane.
 //
 // A token's results must not depend on which kernel ran. So the kernels share these functions, and
 // add in one order: within a lane in turn, then in a balanced tree over lanes or slices, then
@@ -18,8 +18,7 @@ namespace opweld::hc {
 inline constexpr int kStreams = 4;
 inline constexpr int kTile = 8;    // tokens
 inline constexpr int kChunk = 32;  // columns
-inline constexpr int kSlices = 8;  // of a rank; each has one chunk, or two at large widths
-inline constexpr int kRankColumns = kSlices * kChunk;  // at one chunk a slice
+inline constexpr int kSlices = 8;  // of a rank, at most
 inline constexpr int kMostRanks = 16;
 
 // The rows of a token's sums.
@@ -31,21 +30,45 @@ inline constexpr int kSquaresRow = 24;
 template <Form kForm>
 inline constexpr int kGroups = has_sinkhorn(kForm) ? 3 : 1;
 
-// Chunks of a slice. One halves the weights that a block has to load, but a cluster of 9 to 15
-// blocks leaves much of the GPU idle, so those widths take two as well where they can.
-inline int chunks_of(int64_t d) {
-  constexpr int kWidest = kMostRanks * kRankColumns;
-  return d > kWidest || (d > kWidest / 2 && d < kWidest && d % (2 * kRankColumns) == 0) ? 2 : 1;
+// A rank's columns. A warp that mixes them has kWords words of two columns in each lane.
+template <int kWords>
+struct Rank {
+  static constexpr int kColumns = 64 * kWords;
+  static constexpr int kChunks = kWords > 4 ? 2 : 1;  // of a slice; also parts of a lane's words
+  static constexpr int kUsedSlices = kColumns / kChunk / kChunks;
+};
+
+// Clusters of 8 or 16 blocks fill a GPU best. Failing those, few wide ranks do better than many.
+inline int words_of(int64_t d) {
+  for (const int words : {4, 5, 6, 8}) {
+    if (d == kMostRanks * 64 * words || d == kMostRanks / 2 * 64 * words) return words;
+  }
+  return d > 2048 && d % 512 == 0 ? 8 : 4;
 }
-inline int ranks_of(int64_t d) { return static_cast<int>(d) / (chunks_of(d) * kRankColumns); }
+
+inline int64_t ranks_of(int64_t d) { return d / (64 * words_of(d)); }
+
+// Calls function(Rank<kWords>{}) for this width.
+template <class Function>
+auto with_rank(int64_t d, const Function& function) {
+  switch (words_of(d)) {
+    case 4:
+      return function(Rank<4>{});
+    case 5:
+      return function(Rank<5>{});
+    case 6:
+      return function(Rank<6>{});
+    default:
+      return function(Rank<8>{});
+  }
+}
 
 template <class T, Form kForm>
 bool is_tuned(const Problem<T, kForm>& p) {
   // Sinkhorn in float needs an eps that keeps its scales in range.
   constexpr float kLeastEps = 1e-15F;
-  return p.m == kStreams && p.d > 0 && p.d <= 2 * kMostRanks * kRankColumns &&
-         p.d % (chunks_of(p.d) * kRankColumns) == 0 &&
-         (!has_sinkhorn(kForm) || p.hc_eps >= kLeastEps);
+  return p.m == kStreams && p.d > 0 && ranks_of(p.d) <= kMostRanks &&
+         p.d % (64 * words_of(p.d)) == 0 && (!has_sinkhorn(kForm) || p.hc_eps >= kLeastEps);
 }
 
 __device__ inline int lane_id() { return threadIdx.x % 32; }
@@ -81,17 +104,49 @@ struct alignas(4 * kWords) Words {
 };
 using Columns = Words<4>;
 
+template <int kWords>
+using VectorOf =
+    std::conditional_t<kWords == 4, uint4, std::conditional_t<kWords == 2, uint2, uint32_t>>;
+
 // One load or store of all the words.
 template <int kWords = 4>
 __device__ inline Words<kWords> load_columns(const void* first, bool real = true) {
-  using Vector = std::conditional_t<kWords == 4, uint4, uint2>;
+  using Vector = VectorOf<kWords>;
   return detail::bit_cast<Words<kWords>>(real ? *static_cast<const Vector*>(first) : Vector{});
 }
 
 template <int kWords>
 __device__ inline void store_columns(void* first, const Words<kWords>& columns) {
-  using Vector = std::conditional_t<kWords == 4, uint4, uint2>;
+  using Vector = VectorOf<kWords>;
   *static_cast<Vector*>(first) = detail::bit_cast<Vector>(columns);
+}
+
+// A lane's share of one row of a rank comes in parts: four words, then the rest, if any. The words
+// that the second part lacks are never stored, so the compiler drops all work on them.
+template <int kWords>
+__device__ inline Columns load_part(const void* row, int part, bool real = true) {
+  if constexpr (kWords > 4) {
+    if (part == 1) {
+      const auto rest = load_columns<kWords - 4>(
+          static_cast<const uint32_t*>(row) + 128 + lane_id() * (kWords - 4), real);
+      Columns columns{};
+#pragma unroll
+      for (int w = 0; w < kWords - 4; ++w) columns.word[w] = rest.word[w];
+      return columns;
+    }
+  }
+  return load_columns(static_cast<const uint32_t*>(row) + lane_id() * 4, real);
+}
+
+template <int kWords>
+__device__ inline void store_parts(void* row, const Columns (&parts)[Rank<kWords>::kChunks]) {
+  store_columns(static_cast<uint32_t*>(row) + lane_id() * 4, parts[0]);
+  if constexpr (kWords > 4) {
+    Words<kWords - 4> rest;
+#pragma unroll
+    for (int w = 0; w < kWords - 4; ++w) rest.word[w] = parts[1].word[w];
+    store_columns(static_cast<uint32_t*>(row) + 128 + lane_id() * (kWords - 4), rest);
+  }
 }
 
 __device__ inline float2 scale_and_add(float2 x, float weight, const float2& sum, bool is_first) {
@@ -393,14 +448,16 @@ __device__ inline Columns mix_columns(float4 gates, const Stream& stream) {
   return y;
 }
 
-template <class T>
-__device__ inline float add_squares(float sum, const Columns& y) {
+// Over the whole warp.
+template <class T, int kWords>
+__device__ inline float sum_of_squares(const Columns (&parts)[Rank<kWords>::kChunks]) {
+  float sum = 0;
 #pragma unroll
-  for (const uint32_t word : y.word) {
-    const float2 pair = ptx::unpack<T>(word);
+  for (int w = 0; w < kWords; ++w) {
+    const float2 pair = ptx::unpack<T>(parts[w / 4].word[w % 4]);
     sum = fmaf(pair.y, pair.y, fmaf(pair.x, pair.x, sum));
   }
-  return sum;
+  return lane_sum<32>(sum);
 }
 
 template <class T>

@@ -13,8 +13,8 @@ import hc_formulas  # noqa: E402
 
 pytestmark = pytest.mark.gpu
 
-# Both kernels, at one chunk a slice and at two.
-SIZES = [(20, 4096), (20, 7168), (1100, 4096), (700, 7168)]
+# Both kernels, with ranks of several widths.
+SIZES = [(20, 4096), (20, 7168), (1100, 4096), (900, 5120), (700, 7168)]
 NAMES = ["hc_pre_norm", "hc_head", "hc_post", "hc_post_pre_delayed"]
 
 

@@ -114,7 +114,7 @@ def first_tokens(inputs, count):
 def test_a_tokens_bits_do_not_depend_on_the_batch(name, dtype, device):
     """The sizes lie on both sides of every handover between kernels."""
     on_gpu = device == "cuda"
-    for d in (2560, 4096, 7168) if on_gpu else (4096,):
+    for d in (2560, 4096, 6144, 7168) if on_gpu else (4096,):
         inputs = make(name, 1500 if on_gpu else 65, d, device, dtype)
         whole = run(name, inputs)
         for count in [0, 1, 12, 13] + [64, 65, 80, 81, 128, 129, 449] * on_gpu:
