@@ -1,5 +1,6 @@
-// Windows over a channels-last input. A thread reduces one packet of channels at one position, and
-// the block transposes its results, since y is row-major.
+// Windows over a channels-last input. A thread reduces one packet of channels over one window, and
+// the block transposes its results, since y is row-major. Where windows are few, `1 << shift`
+// threads share the rows of each.
 #pragma once
 
 #include <opweld/ops/pooling/common.cuh>
@@ -7,65 +8,71 @@
 namespace opweld::pool {
 
 inline constexpr int kPackets = 8;  // 128 bytes of each position
-inline constexpr int kPositions = kThreads / kPackets;
+inline constexpr int kSlots = kThreads / kPackets;
 
 template <class T, Mode kMode>
 __global__ void __launch_bounds__(kThreads)
-    channels_last_kernel(const T* x, T* y, const __grid_constant__ Plane plane, int channels) {
+    channels_last_kernel(const T* x, T* y, const __grid_constant__ Plane plane, int channels,
+                         int shift) {
   constexpr int kSize = Packet<T>::kSize;
-  __shared__ T results[kPackets * kSize][kPositions + 1];
+  __shared__ float results[kSize][kPackets][kSlots + 4];  // padded against bank conflicts
+  __shared__ float divisors[kSlots];
   const auto& [down, across] = plane;
   const int positions = down.out * across.out;
-  const int first_position = blockIdx.x * kPositions;
+  const int first_position = blockIdx.x * (kSlots >> shift);
   const int first_channel = blockIdx.y * kPackets * kSize;
   const int64_t image = blockIdx.z;
+
+  const int packet = threadIdx.x % kPackets;
+  const int slot = threadIdx.x / kPackets;
+  const unsigned position = ::min(first_position + (slot >> shift), positions - 1);
+  const Span<int> rows = down.span(position / unsigned(across.out));
+  const Span<int> columns = across.span(position % unsigned(across.out));
+  const int channel = first_channel + packet * kSize;
+  const T* corner =
+      x + ((image * down.in + rows.first) * across.in + columns.first) * channels + channel;
+  const int step = across.dilation * channels;
   ptx::let_next_kernel_start();
   ptx::wait_for_earlier_kernel();
 
-  const int position = first_position + threadIdx.x / kPackets;
-  const int channel = threadIdx.x % kPackets * kSize;
-  if (position < positions && first_channel + channel < channels) {
-    const Span<int> rows = down.span(position / across.out);
-    const Span<int> columns = across.span(position % across.out);
-    const T* corner = x + ((image * down.in + rows.first) * across.in + columns.first) * channels +
-                      first_channel + channel;
-    const int64_t step = int64_t{across.dilation} * channels;
-    float totals[kSize];
-    for (float& total : totals) total = identity<T, kMode>();
+  Totals<T, kMode> totals;
 #pragma unroll 1
-    for (int r = 0; r < rows.taps; ++r) {
-      const T* line = corner + int64_t{r * down.dilation * across.in} * channels;
+  for (int r = slot & ((1 << shift) - 1); r < rows.taps && channel < channels; r += 1 << shift) {
+    const T* taps = corner + int64_t{r * down.dilation * across.in} * channels;
 #pragma unroll 1
-      for (int first = 0; first < columns.taps; first += 3) {
-        // Three loads are in flight at once.
-        Packet<T> packets[3];
+    for (int left = columns.taps; left > 0; left -= kInFlight, taps += int64_t{step} * kInFlight) {
+      Packet<T> packets[kInFlight];
 #pragma unroll
-        for (int c = 0; c < 3; ++c) {
-          packets[c] = Packet<T>::load(line + ::min(first + c, columns.taps - 1) * step);
-        }
+      for (int c = 0; c < kInFlight; ++c) {
+        if (c < left) packets[c] = Packet<T>::load(taps + int64_t{step} * c);
+      }
 #pragma unroll
-        for (int c = 0; c < 3; ++c) {
-          if (kMode == Mode::Average && first + c >= columns.taps) continue;
-          for (int i = 0; i < kSize; ++i)
-            totals[i] = combine<kMode>(totals[i], packets[c].items[i]);
-        }
+      for (int c = 0; c < kInFlight; ++c) {
+        if (c < left) totals.add(packets[c]);
       }
     }
-    for (int i = 0; i < kSize; ++i) {
-      results[channel + i][threadIdx.x / kPackets] =
-          finish<T, kMode>(totals[i], rows.divisor * columns.divisor);
-    }
   }
+  for (int i = 0; i < kSize; ++i) results[i][packet][slot] = totals.items[i];
+  if (packet == 0) divisors[slot] = rows.divisor * columns.divisor;
   __syncthreads();
 
-  const int lane = threadIdx.x % kPositions;
-  if (first_position + lane >= positions) return;
-  T* out = y + (image * channels + first_channel) * positions + first_position + lane;
-#pragma unroll
-  for (int i = 0; i < kSize; ++i) {
-    const int c = threadIdx.x / kPositions + i * kPackets;
-    if (first_channel + c < channels) out[int64_t{c} * positions] = results[c][lane];
+  // A warp takes one packet's channels, and its lanes the slots.
+  const int lane = threadIdx.x % kSlots;
+  const int own = threadIdx.x / kSlots;
+  const int own_channel = first_channel + own * kSize;
+  if (own_channel >= channels) return;
+  float values[kSize];
+  for (int i = 0; i < kSize; ++i) values[i] = results[i][own][lane];
+  for (int distance = 1; distance < 1 << shift; distance *= 2) {
+    for (float& value : values) {
+      value = combine<kMode>(value, __shfl_xor_sync(0xffffffff, value, distance));
+    }
   }
+  const int own_position = first_position + (lane >> shift);
+  if (lane >> shift << shift != lane || own_position >= positions) return;
+  T* out = y + (image * channels + own_channel) * positions + own_position;
+  for (int i = 0; i < kSize; ++i)
+    out[int64_t{i} * positions] = finish<T, kMode>(values[i], divisors[lane]);
 }
 
 }  // namespace opweld::pool

@@ -9,6 +9,7 @@
 namespace opweld::pool {
 
 inline constexpr int kThreads = 256;
+inline constexpr int kInFlight = 4;  // loads that a thread starts before it uses the first
 
 // The elements of one 16-byte access.
 template <class T>
@@ -52,11 +53,62 @@ __device__ float combine(float a, float b) {
 #endif
 }
 
-// The quick division is off by two units of a float at most, far below a half's rounding.
+// A maximum of halves is exact, so it needs no floats where the GPU has the instruction.
+#if __CUDA_ARCH__ >= 800
 template <class T, Mode kMode>
-__device__ T finish(float total, float divisor) {
-  if (kMode == Mode::Max) return total;
-  return Half<T> ? total * ptx::reciprocal(divisor) : total / divisor;
+using Total = std::conditional_t<kMode == Mode::Max, T, float>;
+
+template <Mode kMode, Half T>
+__device__ T combine(T a, T b) {
+  static_assert(kMode == Mode::Max);
+  if constexpr (std::is_same_v<T, bf16>) {
+    asm("max.NaN.bf16 %0, %0, %1;" : "+h"(a.bits) : "h"(b.bits));
+  } else {
+    asm("max.NaN.f16 %0, %0, %1;" : "+h"(a.bits) : "h"(b.bits));
+  }
+  return a;
+}
+#else
+template <class T, Mode kMode>
+using Total = float;
+#endif
+
+// The totals of a packet's elements.
+template <class T, Mode kMode>
+struct Totals {
+  alignas(16) Total<T, kMode> items[Packet<T>::kSize];
+
+  __device__ Totals() {
+    for (auto& item : items) item = identity<T, kMode>();
+  }
+  __device__ void add(const Packet<T>& packet) {
+    if constexpr (Half<Total<T, kMode>>) {
+      uint32_t pairs[4], others[4];
+      memcpy(pairs, items, 16);
+      memcpy(others, packet.items, 16);
+      for (int i = 0; i < 4; ++i) {
+        if constexpr (std::is_same_v<T, bf16>) {
+          asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(pairs[i]) : "r"(others[i]));
+        } else {
+          asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(pairs[i]) : "r"(others[i]));
+        }
+      }
+      memcpy(items, pairs, 16);
+    } else {
+      for (int i = 0; i < Packet<T>::kSize; ++i)
+        items[i] = combine<kMode>(items[i], float{packet.items[i]});
+    }
+  }
+};
+
+// The quick division is off by two units of a float at most, far below a half's rounding.
+template <class T, Mode kMode, class Sum>
+__device__ T finish(Sum total, float divisor) {
+  if constexpr (kMode == Mode::Max) {
+    return total;
+  } else {
+    return Half<T> ? total * ptx::reciprocal(divisor) : total / divisor;
+  }
 }
 
 // The last two axes, in ints.

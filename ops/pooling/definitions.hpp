@@ -16,6 +16,7 @@ inline constexpr const char* kWindowCases =
     "n=2 c=5 ...s=[9,35] kernel_shape=[3,3] pads=[1,0,2,1];"
     "n=1 c=7 ...s=[20,20] kernel_shape=[5,5] auto_pad=SAME_LOWER;"
     "n=1 c=3 ...s=[23,50] kernel_shape=[4,3] strides=[2,3] dilations=[3,2] pads=[4,0,1,6];"
+    "n=2 c=72 ...s=[1,1] kernel_shape=[2,3] pads=[1,1,1,2];"
     "n=1 c=2 ...s=[5,6,19] kernel_shape=[2,3,2] strides=[2,1,2] auto_pad=SAME_UPPER";
 
 }  // namespace pool

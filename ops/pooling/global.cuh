@@ -61,15 +61,20 @@ __global__ void __launch_bounds__(kThreads)
   ptx::let_next_kernel_start();
   ptx::wait_for_earlier_kernel();
 
-  float sums[kSize] = {};
+  Totals<T, Mode::Average> sums;
   const T* first = x + (image * means.size + int64_t{blockIdx.y} * means.part_size) * channels;
-  const int count = channel < channels ? means.size_of(blockIdx.y) : 0;
-#pragma unroll 4
-  for (int position = threadIdx.x / lanes; position < count; position += rows) {
-    const auto packet = Packet<T>::load(first + int64_t{position} * channels + channel);
-    for (int i = 0; i < kSize; ++i) sums[i] += packet.items[i];
+  const bool works = channel < channels && threadIdx.x < rows * lanes;
+  const int count = works ? means.size_of(blockIdx.y) : 0;
+  for (int position = threadIdx.x / lanes; position < count; position += kInFlight * rows) {
+    Packet<T> packets[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int64_t at = position + i * rows;
+      packets[i] = at < count ? Packet<T>::load(first + at * channels + channel) : Packet<T>{};
+    }
+    for (const auto& packet : packets) sums.add(packet);
   }
-  for (int i = 0; i < kSize; ++i) partial[threadIdx.x * kSize + i] = sums[i];
+  for (int i = 0; i < kSize; ++i) partial[threadIdx.x * kSize + i] = sums.items[i];
   __syncthreads();
 
   const int own = blockIdx.x * width + threadIdx.x;

@@ -1,5 +1,4 @@
 // Which CUDA kernel takes which problem, and how each is launched. The first that fits runs.
-#include <bit>
 #include <opweld/ops/pooling/channels_last.cuh>
 #include <opweld/ops/pooling/definitions.hpp>
 #include <opweld/ops/pooling/global.cuh>
@@ -12,14 +11,14 @@ constexpr int64_t kGridLimit = 65535;  // in y and z
 
 // ---- Global means ----
 
-// A part has at least 512 elements, and a plane at most 1024 parts.
-constexpr const char* kPartSums = "4 * n * c * min(size(...s) / 512, 1024)";
+// A part has at least 256 elements, and a plane at most 1024 parts.
+constexpr const char* kPartSums = "4 * n * c * min(size(...s) / 256, 1024)";
 
 // `wanted` parts would fill the GPU.
 template <class T>
 Means<T> cut(const Problem<T, Mode::Average>& p, int64_t wanted, const Cuda& gpu) {
   const int64_t size = p.plane_in();
-  const int64_t most = std::clamp<int64_t>(size / 512, 1, 1024);
+  const int64_t most = std::clamp<int64_t>(size / 256, 1, 1024);
   // Short sums stay accurate.
   const int64_t parts = std::min(std::max(wanted, size >> 15), most);
   const int part_size = ceil_div(ceil_div(size, parts), 8) * 8;
@@ -36,9 +35,12 @@ template <class T>
 void global_last(const AdaptiveAvgPool<T>& op, Cuda gpu) {
   const auto p = op.problem();
   const int packets = p.channels / Packet<T>::kSize;
-  const int lanes = std::min(std::bit_ceil(unsigned(packets)), 32U);
-  const int groups = ceil_div(packets, lanes);
-  const auto means = cut(p, ceil_div(4 * cuda::multiprocessors(), groups * p.batch), gpu);
+  // Blocks narrow to 128 bytes of each position, and only then are the planes cut.
+  const int wanted = 6 * cuda::multiprocessors();
+  const int groups = std::clamp<int64_t>(ceil_div(wanted, p.batch), ceil_div(packets, 32),
+                                         std::max(packets / 8, 1));
+  const int lanes = ceil_div(packets, groups);
+  const auto means = cut(p, std::max<int64_t>(wanted / (groups * p.batch), 1), gpu);
   cuda::launch<channel_sums_kernel<T>>({dim3(groups, means.parts, p.batch), kThreads}, gpu, p.x,
                                        means, int(p.channels), lanes);
   add_parts(means, gpu);
@@ -64,10 +66,18 @@ bool takes_last(const Problem<T, kMode>& p) {
 template <template <class> class Op, Floating T>
 void channels_last(const Op<T>& op, Cuda gpu) {
   [&]<Mode kMode>(const Problem<T, kMode>& p) {
-    const dim3 blocks(ceil_div(p.plane_out(), kPositions),
-                      ceil_div(p.channels, kPackets * Packet<T>::kSize), p.batch);
-    cuda::launch<channels_last_kernel<T, kMode>>({blocks, kThreads}, gpu, p.x, p.y, Plane(p),
-                                                 int(p.channels));
+    const int64_t groups = ceil_div(p.channels, kPackets * Packet<T>::kSize);
+    const auto across = [&](int shift) { return ceil_div(p.plane_out(), kSlots >> shift); };
+    const Axis<int64_t>& down = p.axes[1];
+    const int64_t rows = down.adaptive() ? down.in / down.out : down.kernel;
+    int shift = 0;
+    while (2 << shift <= std::min<int64_t>(rows, kSlots) &&
+           (across(shift + 1) * groups * p.batch <= 6 * cuda::multiprocessors() ||
+            2 * p.plane_out() <= kSlots >> shift)) {
+      ++shift;
+    }
+    cuda::launch<channels_last_kernel<T, kMode>>({dim3(across(shift), groups, p.batch), kThreads},
+                                                 gpu, p.x, p.y, Plane(p), int(p.channels), shift);
   }(op.problem());
 }
 
@@ -76,6 +86,19 @@ void channels_last(const Op<T>& op, Cuda gpu) {
 template <class T, Mode kMode>
 Tiling strip_tiling(const Problem<T, kMode>& p) {
   return {p, kStrip, tile_bytes(p), [](int /*planes*/, int /*rows*/) { return 0; }};
+}
+
+template <class T>
+void global_small(const AdaptiveAvgPool<T>& op, Cuda gpu) {
+  const auto p = op.problem();
+  const Tiling tiling = strip_tiling(p);
+  const int size = p.plane_in();
+  // More threads share a plane while some would be idle, or would meet in the same banks.
+  int shift = 0;
+  while (shift < 5 && 8 << shift <= size &&
+         (tiling.planes << (shift + 1) <= kThreads || size % (2 << shift) == 0))
+    ++shift;
+  cuda::launch<small_planes_kernel<T>>(tiling.launch(), gpu, p.x, p.y, tiling, size, shift);
 }
 
 template <class T, Mode kMode, int kSize, int kStride>
@@ -152,6 +175,10 @@ const auto kWhenGlobal = when([](const auto& op) {
   const auto p = op.problem();
   return p.is_global() && p.plane_in() >= 512;  // a smaller plane would leave a warp idle
 });
+const auto kWhenGlobalSmall = when([](const auto& op) {
+  const auto p = op.problem();
+  return p.is_global() && p.plane_in() < 512 && Plane::holds(p) && strip_tiling(p).fits();
+});
 const auto kWhenLast = when([](const auto& op) {
   const auto p = op.problem();
   return Plane::holds(p) && takes_last(p);
@@ -170,6 +197,7 @@ const auto kWhenSeparable = when([](const auto& op) {
 OPWELD_KERNEL(AdaptiveAvgPool, Cuda, global_last, kWhenGlobalLast, strided, aligned(16),
               scratch(kPartSums));
 OPWELD_KERNEL(AdaptiveAvgPool, Cuda, global, kWhenGlobal, scratch(kPartSums));
+OPWELD_KERNEL(AdaptiveAvgPool, Cuda, global_small, kWhenGlobalSmall);
 OPWELD_POOL_KERNEL(Cuda, channels_last, kWhenLast, strided, aligned(16));
 OPWELD_KERNEL(MaxPool, Cuda, strips, kWhenStrips);
 OPWELD_KERNEL(AvgPool, Cuda, strips, kWhenStrips);

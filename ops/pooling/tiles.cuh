@@ -146,7 +146,7 @@ template <class T, Mode kMode, int kSize, int kStride>
 __global__ void __launch_bounds__(kThreads)
     strips_kernel(const T* x, T* y, const __grid_constant__ Tiling tiling, SmallDivisor width,
                   SmallDivisor strips) {
-  constexpr bool kAverage = kMode == Mode::Average;
+  using Sum = Total<T, kMode>;
   const Tile<T> tile(tiling, x, y);
   const auto& [down, across] = tiling.plane;
   const auto divisor = [](const Axis<int>& axis, int start) {
@@ -163,34 +163,28 @@ __global__ void __launch_bounds__(kThreads)
     const int left = column * kStride - across.before;
     const int top = (tile.first_row + row) * kStride - down.before;
 
-    // A tap in the padding reads the window's nearest element, which cannot change a maximum.
-    const T* taps[kSize];
-    bool inside[kSize];
-#pragma unroll
-    for (int i = 0; i < kSize; ++i) {
-      const int nearest = ::min(::max(left + i, 0), across.in - 1);
-      taps[i] = tile.x + plane * down.in * across.in + nearest;
-      inside[i] = nearest == left + i;
-    }
-
-    float lines[(kStrip - 1) * kStride + kSize];
+    const T* corner = tile.x + (plane * down.in + top) * across.in + left;
+    const Sum nothing = identity<T, kMode>();
+    Sum lines[(kStrip - 1) * kStride + kSize];
 #pragma unroll
     for (int r = 0; r < (kStrip - 1) * kStride + kSize; ++r) {
-      const int nearest = ::min(::max(top + r, 0), tile.bottom - 1);
-      float line = 0;
+      // A row in the padding reads the window's nearest one, which cannot change a maximum.
+      const int nearest = ::min(::max(r, -top), tile.bottom - 1 - top);
+      const T* taps = corner + nearest * across.in;
+      Sum line = nothing;
 #pragma unroll
       for (int i = 0; i < kSize; ++i) {
-        const float value = taps[i][nearest * across.in];
-        if (!kAverage || inside[i]) line = i == 0 ? value : combine<kMode>(line, value);
+        if (unsigned(left + i) >= unsigned(across.in)) continue;
+        line = i == 0 ? Sum(taps[i]) : combine<kMode>(line, Sum(taps[i]));
       }
-      lines[r] = kAverage && nearest != top + r ? 0 : line;
+      lines[r] = kMode == Mode::Average && nearest != r ? nothing : line;
     }
 
     T* out = tile.y + (plane * tile.rows + row) * across.out + column;
     const int columns = divisor(across, left);
 #pragma unroll
     for (int r = 0; r < kStrip; ++r) {
-      float total = lines[r * kStride];
+      Sum total = lines[r * kStride];
 #pragma unroll
       for (int i = 1; i < kSize; ++i) total = combine<kMode>(total, lines[r * kStride + i]);
       if (row + r < tile.rows) {
@@ -201,13 +195,40 @@ __global__ void __launch_bounds__(kThreads)
   tile.write_y();
 }
 
+// ---- Means of small planes: `1 << shift` threads share one ----
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    small_planes_kernel(const T* x, T* y, const __grid_constant__ Tiling tiling, int size,
+                        int shift) {
+  const Tile<T> tile(tiling, x, y);
+  const int lanes = 1 << shift;
+  const int lane = threadIdx.x & (lanes - 1);
+  tile.wait_for_x();
+  for (int first = 0; first < tile.planes; first += kThreads >> shift) {
+    const int plane = first + (threadIdx.x >> shift);
+    float sum = 0;
+    if (plane < tile.planes) {
+      const T* taps = tile.x + plane * size + lane;
+#pragma unroll 7
+      for (int i = 0; i < size >> shift; ++i) sum += taps[i << shift];
+      if (lane < (size & (lanes - 1))) sum += taps[size & -lanes];
+    }
+    for (int distance = lanes / 2; distance > 0; distance /= 2) {
+      sum += __shfl_xor_sync(0xffffffff, sum, distance);
+    }
+    if (plane < tile.planes && lane == 0) tile.y[plane] = sum / size;
+  }
+  tile.write_y();
+}
+
 // ---- Any window: down the columns, and then along the rows ----
 
 template <Mode kMode, class T>
 __device__ float reduce(const T* first, int taps, int step) {
-  float total = identity<float, kMode>();
+  Total<T, kMode> total = identity<T, kMode>();
 #pragma unroll 4
-  for (int i = 0; i < taps; ++i) total = combine<kMode>(total, first[i * step]);
+  for (int i = 0; i < taps; ++i) total = combine<kMode>(total, Total<T, kMode>(first[i * step]));
   return total;
 }
 
