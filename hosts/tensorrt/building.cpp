@@ -1,5 +1,7 @@
 #include "building.hpp"
 
+#include "../common/replay.hpp"
+
 namespace opweld::tensorrt {
 namespace {
 
@@ -15,83 +17,6 @@ bool is_floating(nv::DataType type) {
   const uint8_t code = element_type(type).code;
   return code == OPWELD_FLOAT || code == OPWELD_BFLOAT;
 }
-
-// Replays on TensorRT's builder those steps of the tape that an output needs. TensorRT has no way
-// to state a check, so the tape's checks wait until the extents are numbers.
-class Replay {
- public:
-  Replay(const Layer& layer, const OpweldTape& tape, std::span<const nv::DimsExprs> in,
-         nv::IExprBuilder& builder)
-      : layer_(layer),
-        tape_(tape),
-        in_(in),
-        slots_(layer.connect(static_cast<int32_t>(in.size()))),
-        builder_(builder),
-        results_(tape.step_count) {}
-
-  Expression result(int64_t step) {
-    if (results_[step] == nullptr) results_[step] = checked(compute(tape_.steps[step]));
-    return results_[step];
-  }
-
-  Expression constant(int64_t value) { return checked(builder_.constant(value)); }
-
-  // TensorRT tunes for the usual count, which no definition states: half the bound is assumed.
-  Expression size_tensor(int32_t output, Expression most) {
-    return checked(
-        builder_.declareSizeTensor(output, *apply(OPWELD_TAPE_CEIL_DIV, most, constant(2)), *most));
-  }
-
- private:
-  Expression checked(Expression expression) const {
-    if (expression == nullptr) layer_.source().refuse("TensorRT refused a step of the shape rule");
-    return expression;
-  }
-
-  Expression apply(int32_t opcode, Expression a, Expression b) {
-    static_assert(OPWELD_TAPE_CEIL_DIV - OPWELD_TAPE_SUM ==
-                  static_cast<int>(nv::DimensionOperation::kCEIL_DIV));
-    return checked(
-        builder_.operation(static_cast<nv::DimensionOperation>(opcode - OPWELD_TAPE_SUM), *a, *b));
-  }
-
-  Expression compute(const OpweldStep& step) {
-    switch (step.opcode) {
-      case OPWELD_TAPE_CONSTANT:
-      case OPWELD_TAPE_ATTRIBUTE:
-        return constant(step.value);
-      case OPWELD_TAPE_DIMENSION:
-        return dimension(step.a, step.b);
-      case OPWELD_TAPE_BROADCAST:
-        return broadcast(result(step.a), result(step.b));
-      default:
-        return apply(step.opcode, result(step.a), result(step.b));
-    }
-  }
-
-  Expression dimension(int32_t input, int32_t axis) {
-    const auto slot = std::ranges::find(slots_, input);
-    if (slot != slots_.end()) return in_[slot - slots_.begin()].d[axis];
-    return constant(
-        layer_.source().library->constant(layer_.instance().handle(), input).shape[axis]);
-  }
-
-  // Not the maximum, which is wrong for 1 against 0.
-  Expression broadcast(Expression a, Expression b) {
-    if (a->isConstant()) return a->getConstantValue() == 1 ? b : a;
-    if (b->isConstant()) return b->getConstantValue() == 1 ? a : b;
-    const Expression stretches = apply(OPWELD_TAPE_EQUAL, a, constant(1));
-    return apply(OPWELD_TAPE_SUM, a,
-                 apply(OPWELD_TAPE_PROD, stretches, apply(OPWELD_TAPE_SUB, b, a)));
-  }
-
-  const Layer& layer_;
-  const OpweldTape& tape_;
-  std::span<const nv::DimsExprs> in_;
-  Slots slots_;
-  nv::IExprBuilder& builder_;
-  std::vector<Expression> results_;
-};
 
 }  // namespace
 
@@ -177,7 +102,14 @@ void output_shapes(const Layer& layer, std::span<const nv::DimsExprs> in,
   bound(layer, known);
 
   const OpweldTape& tape = layer.trace(ranks);
-  Replay replay(layer, tape, in, builder);
+  const Slots connected = layer.connect(static_cast<int32_t>(in.size()));
+  hosts::Replay<nv::IExprBuilder, nv::DimensionOperation> replay(
+      layer.op(), tape, builder, [&](int32_t input, int32_t axis) {
+        const auto slot = std::ranges::find(connected, input);
+        if (slot != connected.end()) return in[slot - connected.begin()].d[axis];
+        return builder.constant(
+            layer.source().library->constant(layer.instance().handle(), input).shape[axis]);
+      });
   Expression counts[OPWELD_MAX_TENSORS] = {};
   for (size_t i = 0; i < out.size(); ++i) {
     const OpweldShape& steps = tape.outputs[i];
