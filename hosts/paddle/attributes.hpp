@@ -10,7 +10,7 @@
 namespace opweld::hosts {
 
 // Paddle Inference takes no double, and a float would round. So real numbers travel as text.
-inline std::string paddle_declaration(const OpweldAttributeInfo& attribute) {
+inline std::string paddle_declaration(const std::string& name, int32_t kind) {
   constexpr const char* kTypes[] = {"int64_t",
                                     "std::string",
                                     "bool",
@@ -18,7 +18,7 @@ inline std::string paddle_declaration(const OpweldAttributeInfo& attribute) {
                                     "std::string",
                                     "std::vector<int64_t>",
                                     "std::vector<std::string>"};
-  return std::string(attribute.name) + ": " + kTypes[attribute.kind];
+  return name + ": " + kTypes[kind];
 }
 
 inline Value from_paddle(const paddle::any& value, const OpweldOp& op,

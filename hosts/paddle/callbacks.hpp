@@ -24,12 +24,12 @@ class PaddleCallbacks {
     using Op = PaddleOperator;
     PaddleCallbacks made;
     made.get_ = get;
-    made.run_ = [](auto* call) { guarded(get, &Op::run, *call); };
-    made.run_backward_ = [](auto* call) { guarded(get, &Op::run_backward, *call); };
-    made.infer_shapes_ = [](const auto& shapes, const auto&, const auto& attributes) {
+    made.run = [](auto* call) { guarded(get, &Op::run, *call); };
+    made.run_backward = [](auto* call) { guarded(get, &Op::run_backward, *call); };
+    made.infer_shapes = [](const auto& shapes, const auto&, const auto& attributes) {
       return guarded(get, &Op::infer_shapes, shapes, attributes);
     };
-    made.infer_types_ = [](const auto& types, const auto&, const auto& attributes) {
+    made.infer_types = [](const auto& types, const auto&, const auto& attributes) {
       return guarded(get, &Op::infer_types, types, attributes);
     };
     return made;
@@ -41,12 +41,16 @@ class PaddleCallbacks {
     paddle::OpMetaInfoMap::Instance()[name].reserve(2);
     paddle::OpMetaInfoBuilder forward(std::string(name), 0);
     get_().declare(forward);
-    forward.SetKernelFn(run_).SetInferShapeFn(infer_shapes_).SetInferDtypeFn(infer_types_);
+    forward.SetKernelFn(run).SetInferShapeFn(infer_shapes).SetInferDtypeFn(infer_types);
     paddle::OpMetaInfoBuilder backward(std::string(name), 1);
     get_().declare_backward(backward);
-    backward.SetKernelFn(run_backward_);
+    backward.SetKernelFn(run_backward);
     return forward;
   }
+
+  paddle::KernelFunc run = nullptr, run_backward = nullptr;
+  paddle::InferShapeFunc infer_shapes = nullptr;
+  paddle::InferDtypeFunc infer_types = nullptr;
 
  private:
   // Python sees a ValueError or a RuntimeError. Out of line, so that each callback is one jump.
@@ -66,9 +70,6 @@ class PaddleCallbacks {
   }
 
   PaddleOperator& (*get_)() = nullptr;
-  paddle::KernelFunc run_ = nullptr, run_backward_ = nullptr;
-  paddle::InferShapeFunc infer_shapes_ = nullptr;
-  paddle::InferDtypeFunc infer_types_ = nullptr;
 };
 
 }  // namespace opweld::hosts

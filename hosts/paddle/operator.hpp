@@ -19,10 +19,11 @@ class PaddleOperator {
 
   PaddleOperator(Library library, const OpweldOp& op) : cache_(library, op), op_(op) {}
 
-  void declare(paddle::OpMetaInfoBuilder& builder) const {
+  template <class Builder>
+  void declare(Builder& builder) const {
     std::vector<std::string> attributes(op_.attribute_count);
     for (int i = 0; i < op_.attribute_count; ++i) {
-      attributes[i] = paddle_declaration(*op_.attributes[i]);
+      attributes[i] = paddle_declaration(op_.attributes[i]->name, op_.attributes[i]->kind);
     }
     builder.Inputs(input_names()).Outputs(output_names()).Attrs(std::move(attributes));
   }
@@ -82,6 +83,15 @@ class PaddleOperator {
     call.ValidateAndAssignOutputs(run_on_paddle(instance(call.Attrs(), device), inputs));
   }
 
+  Instance instance(const Attributes& attributes, OpweldDevice device) {
+    std::vector<Value> values;
+    values.reserve(op_.attribute_count);
+    for (int i = 0; i < op_.attribute_count; ++i) {
+      values.push_back(from_paddle(attributes.at(i), op_, *op_.attributes[i]));
+    }
+    return cache_.get(values, device);
+  }
+
  private:
   bool is_optional(int input) const {
     return (op_.inputs[input]->flags & OPWELD_TENSOR_OPTIONAL) != 0;
@@ -109,15 +119,6 @@ class PaddleOperator {
       types.push_back(to_paddle(op_.variants[variant]->outputs[i]));
     }
     return types;
-  }
-
-  Instance instance(const Attributes& attributes, OpweldDevice device) {
-    std::vector<Value> values;
-    values.reserve(op_.attribute_count);
-    for (int i = 0; i < op_.attribute_count; ++i) {
-      values.push_back(from_paddle(attributes.at(i), op_, *op_.attributes[i]));
-    }
-    return cache_.get(values, device);
   }
 
   InstanceCache cache_;

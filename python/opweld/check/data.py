@@ -54,7 +54,7 @@ def draw_inputs(operator: opweld.Operator, case: Case, salt: int = 0) -> list[Ar
     inputs = [
         None
         if kind is None or shape is None
-        else _draw(default_rng([case.seed, salt, i]), info, kind, shape)
+        else draw_tensor(default_rng([case.seed, salt, i]), info, kind, shape)
         for i, (info, kind, shape) in enumerate(tensors)
     ]
     return repaired(operator, case, inputs)
@@ -90,7 +90,7 @@ def channels_last_strides(shape: Shape) -> list[int] | None:
     return [math.prod(shape[1:]), 1, *spatial]
 
 
-def _draw(random: Generator, info: TensorInfo, kind: str, shape: Shape) -> Array:
+def draw_tensor(random: Generator, info: TensorInfo, kind: str, shape: Shape) -> Array:
     low, high = info.low, info.high
     values: Any
     if kind == "bool":

@@ -1,4 +1,4 @@
-"""What `check` and `bench` have in common."""
+"""What several commands have in common."""
 
 from __future__ import annotations
 
@@ -7,16 +7,21 @@ import json
 from pathlib import Path
 
 import opweld
+from opweld.formats.folder import Generated
 
 
-def add_selection(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    """Returns the group of options that narrow the run."""
+def add_library(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path", nargs="?", help="a folder, a source file or a library (default: the built-in one)"
     )
     parser.add_argument(
         "--flag", action="append", default=[], help="pass on to the compilers: --flag=-DFAST"
     )
+
+
+def add_selection(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Returns the group of options that narrow the run."""
+    add_library(parser)
     group = parser.add_argument_group("to narrow the run; each may be repeated")
     for name in ("op", "kernel"):
         group.add_argument(f"--{name}", dest=f"{name}s", action="append", metavar="NAME")
@@ -57,3 +62,16 @@ def write_json(name: str | None, content: object) -> None:
         print(text)
     elif name:
         Path(name).write_text(text + "\n", encoding="utf-8")
+
+
+def add_folder(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="DIR")
+    parser.add_argument("--force", action="store_true", help="overwrite files that are there")
+
+
+def write_folder(generated: Generated, options: argparse.Namespace, heading: str) -> None:
+    generated.write(options.output, options.force)
+    tops = dict.fromkeys("".join(name.partition("/")[:2]) for name in generated.files)
+    print(f"Wrote {', '.join(tops)} in {options.output}")
+    if generated.notes:
+        print(heading, *dict.fromkeys(generated.notes), sep="\n  - ")

@@ -9,9 +9,10 @@ import paddle
 from paddle.jit.marker import unified
 
 from opweld._functions import Function, Loadable, Registry, function_of
+from opweld.formats.paddle import op_type
 from opweld.library import Library, Namespace, builtin
 from opweld.paddle import _adapter
-from opweld.paddle._call import op_type, specialize
+from opweld.paddle._call import specialize
 
 __all__ = ["op_type", "ops", "register"]
 

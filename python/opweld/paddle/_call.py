@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import paddle
@@ -10,15 +9,10 @@ from paddle.base.dygraph.base import in_to_static_mode
 
 from opweld._functions import Function, all_inputs
 from opweld._native._core import Error, Instance
+from opweld.formats.paddle import op_type
 from opweld.library import Operator
 from opweld.paddle import _adapter
 from opweld.schema import AttributeInfo, Schema
-
-
-def op_type(schema: Schema) -> str:
-    """An operator's name in a Paddle program."""
-    name = re.sub(r"\W", "_", f"{schema.domain}_{schema.snake_name}_v{schema.version}")
-    return name.replace("_grad", "_Grad")  # which Paddle would take for a gradient operator
 
 
 def specialize(operator: Operator, instance: Instance, given: dict[str, Any]) -> Function:

@@ -1,0 +1,1 @@
+"""Vendors' descriptions of operators, in and out."""

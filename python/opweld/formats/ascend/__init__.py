@@ -1,0 +1,1 @@
+"""The host side of a CANN custom operator, and msopgen's JSON."""

@@ -1,0 +1,1 @@
+"""NVIDIA's `*_PluginConfig.yaml` and its golden data."""
