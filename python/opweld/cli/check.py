@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from opweld.cli._options import add_json, add_selection, prepare_files, write_json
+from opweld.cli._spec import add_spec, check_spec
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-v", "--verbose", action="store_true", help="list every probe of every kernel")
     add("--junit", metavar="FILE", type=Path, help="write JUnit XML")
     add_json(parser)
+    add_spec(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -32,6 +34,8 @@ def run(options: argparse.Namespace) -> int:
     from opweld.check.render import coloured, plain, render
 
     prepare_files(options.json, options.junit)
+    if options.spec or options.golden:
+        return check_spec(options)
     choices = {n: v for n, v in vars(options).items() if hasattr(Options, n) and v is not None}
     try:
         report = check(options.path, flags=options.flag, progress=sys.stderr, **choices)
