@@ -56,14 +56,16 @@ __global__ void __launch_bounds__((Crew<kForm, kWords>::kThreads), 1)
     }
   } else {
     if constexpr (Warps::kMovesRegisters) ptx::give_up_registers<Warps::kOtherRegisters>();
-    if (warp == Warps::kLoader) return run_loader(block);
+    // The loader needs nothing of the other blocks, so it does not wait for them first.
+    if (warp == Warps::kLoader && lane_id() == 0) run_loader(block);
+    __syncwarp();
     wait_for_others();
     if (warp == Warps::kLoader + 1) {
       run_sender(block);
     } else if (warp == Warps::kLoader + 2) {
       run_gates(block);
-    } else if constexpr (has_sinkhorn(kForm)) {
-      run_sinkhorn(block);
+    } else if (warp == Warps::kLoader + 3) {
+      if constexpr (has_sinkhorn(kForm)) run_sinkhorn(block);
     }
   }
 }

@@ -30,7 +30,6 @@ __device__ void run_loader(const Block<T, kForm, kWords>& block) {
   using Memory = Shared<kForm, kWords>;
   const Schedule& schedule = block.schedule;
   Memory& shared = block.shared;
-  if (lane_id() != 0) return;
   // The maps count columns in elements of 8 bytes.
   const auto piece_corner = [&](int piece) {
     return int3{block.first_column() / 2, piece % 2 * 2, piece / 2 * 8};

@@ -102,12 +102,13 @@ def test_a_dependent_launch_never_reads_early(tokens, d):
 
 # No PyTorch, which takes minutes to start under the sanitizer.
 EVERY_KERNEL = """
+import ast, sys
 import opweld
 cuda = opweld.builtin().native.cuda
 for name in "hc_pre_norm", "hc_head", "hc_post", "hc_post_pre_delayed":
     operator = opweld.builtin().operator(name)
     instance, types = operator.bind(), operator.schema.variants[0]
-    for tokens, d in (5, 40), (11, 1024), (11, 2560), (2500, 1024), (1100, 2560):
+    for tokens, d in ast.literal_eval(sys.argv[1]):
         shapes = instance.propose({"...": 1, "...[0]": tokens, "m": 4, "d": d}.get)
         plan = instance.plan([(*pair, None) for pair in zip(types.inputs, shapes)], "cuda")
 
@@ -130,9 +131,12 @@ for name in "hc_pre_norm", "hc_head", "hc_post", "hc_post_pre_delayed":
 def test_compute_sanitizer(tool):
     if shutil.which("compute-sanitizer") is None:
         pytest.skip("needs compute-sanitizer")
+    # The largest go round the one-pass kernel's ring, which would take racecheck far too long.
+    sizes = [(5, 40), (11, 1024), (11, 2560), (130, 1024), (130, 2560)]
+    sizes += [(2500, 1024), (1100, 2560)] * (tool != "racecheck")
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", sys.executable]
     done = subprocess.run(
-        [*command, "-c", EVERY_KERNEL], capture_output=True, text=True, check=False
+        [*command, "-c", EVERY_KERNEL, repr(sizes)], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stdout[:6000] + done.stderr[-2000:]
     assert {"general", "streaming", "two_pass"} <= set(done.stdout.split())

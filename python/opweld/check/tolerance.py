@@ -56,7 +56,8 @@ def _allowed(sample: Sample, index: int, terms: Callable[[], Array | float]) -> 
     types = sample.variant.inputs + sample.variant.outputs
     arithmetic = "float64" if all(t == "float64" for t in types if is_float(t)) else "float32"
     noise = epsilon(arithmetic) / 2 * (16 + 4 * math.sqrt(_sum_length(sample, expected.size)))
-    underflow = max(float(ml_dtypes.finfo(kind).smallest_subnormal), np.finfo(arithmetic).tiny)
+    least_normal = float(np.finfo(arithmetic).tiny)
+    underflow = max(float(ml_dtypes.finfo(kind).smallest_subnormal), least_normal)
     return np.asarray(relative * size + noise * (size + terms()) + underflow)
 
 

@@ -34,7 +34,7 @@ def survey(libraries: Sequence[opweld.Library]) -> dict[str, str]:
     installed = {
         re.sub(r"[-_.]+", "-", package.name).lower(): package.version
         for package in importlib.metadata.distributions()
-        if package.metadata.get("Name")
+        if "Name" in package.metadata
     }
     for engine in opweld.ENGINES:
         names = sorted(name for name in installed if re.fullmatch(_PACKAGES[engine], name))
