@@ -212,6 +212,8 @@ void by_panels(const Problem<T>& p, const Block& block, float* sums, int64_t str
 template <class T>
 void along_columns(const Problem<T>& p, const Block& block, float* sums, int64_t stride) {
   constexpr int64_t kStreams = 8;  // More would evict one another if N is a power of two.
+  const int64_t whole = block.columns / kPanel * kPanel;
+  const int64_t ahead = std::min(4 * kPanel, whole);  // of the prefetches
   alignas(kLineBytes) float x[kFewRows * kPanelDepth], edge[kStreams * kPanel];
   for (int64_t first = 0; first < p.k; first += kStreams) {
     const int64_t depth = std::min(kStreams, p.k - first), within = first % kPanelDepth;
@@ -226,9 +228,11 @@ void along_columns(const Problem<T>& p, const Block& block, float* sums, int64_t
         add_tiles(x + within, p.m, edge, kPanel, depth, sums + i, stride);
         continue;
       }
-      for (int64_t d = depth; d < std::min(2 * depth, p.k - first); ++d) {
-        prefetch(weights + d * p.n, kPanel);
-      }
+      const bool wraps = i + ahead + kPanel > block.columns;
+      const T* soon = p.weight + block.left + (wraps ? i + ahead - whole : i + ahead);
+      const int64_t top = wraps ? first + kStreams : first;
+      for (int64_t d = top; d < std::min(top + kStreams, p.k); ++d)
+        prefetch(soon + d * p.n, kPanel);
       add_tiles(x + within, p.m, weights, p.n, depth, sums + i, stride);
     }
   }
