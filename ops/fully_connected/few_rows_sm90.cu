@@ -1,0 +1,349 @@
+// Up to 16 rows on Hopper, where the time is that of reading the weights once.
+//
+// A cluster takes 64 columns, and its blocks share the sum, as do the teams of a block. Each team
+// streams its weights through shared memory in whole lines, in either layout. The partial sums are
+// then added in a fixed order.
+#include <cooperative_groups.h>
+
+#include <algorithm>
+#include <bit>
+#include <opweld/ops/fully_connected/definitions.hpp>
+#include <opweld/ops/launch.cuh>
+#include <opweld/ops/ptx.cuh>
+
+namespace opweld::fc {
+namespace {
+
+constexpr int kRows = 16;
+constexpr int kColumns = 64;
+constexpr int kTeam = 128;  // threads
+constexpr int kTeams = 2;
+constexpr int kThreads = kTeams * kTeam;
+constexpr int kMostBlocks = 8;  // in a cluster
+constexpr int kLine = 8;        // chunks of 16 bytes
+// As many as leave room for a block of the next kernel.
+constexpr int kStages = 5;
+constexpr int kSharedBytes = kStages * kTeams * (kColumns + kRows) * kLine * 16;
+
+template <class T>
+constexpr int kChunk = 16 / sizeof(T);
+template <class T>
+constexpr int kDepth = kLine * kChunk<T>;  // of one team's stage
+template <class T>
+constexpr int kStep = kTeams * kDepth<T>;
+
+#if __CUDA_ARCH__ >= 900
+
+__device__ int member() { return threadIdx.x % kTeam; }
+
+// A matrix of 16-byte chunks, permuted so that eight of a row or of a column lie in different
+// banks.
+template <int kHeight, int kWidth>
+struct Tile {
+  float4 chunks[kHeight][kWidth];
+
+  __device__ float4& at(int row, int chunk) { return chunks[row][chunk ^ (row % 8)]; }
+};
+
+// A team copies a matrix into tiles, step by step along the depth. All addresses are worked out
+// beforehand, since with so few warps every instruction in the loop counts.
+template <class T, bool kDepthLast, int kExtent>
+class Reader {
+  static constexpr int kHeight = kDepthLast ? kExtent : kDepth<T>;
+  static constexpr int kWidth = kDepthLast ? kLine : kExtent / kChunk<T>;
+  static constexpr int kApart = kTeam / kWidth;  // rows between a thread's chunks
+  static constexpr int kEach = kHeight / kApart;
+
+ public:
+  using Target = Tile<kHeight, kWidth>;
+
+  // Past `extent` and `depth`, both counted from `corner`, the tiles get zeros.
+  __device__ Reader(const T* corner, int64_t stride, int extent, int depth)
+      : advance_(kDepthLast ? kStep<T> : kStep<T> * stride) {
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const int row = member() / kWidth + i * kApart, column = member() % kWidth * kChunk<T>;
+      const int rest = depth - (kDepthLast ? column : row);
+      from_[i] = corner + row * stride + column;
+      steps_[i] = (kDepthLast ? row : column) < extent && rest > 0 ? ceil_div(rest, kStep<T>) : 0;
+    }
+  }
+
+  __device__ void prefetch(int step) const {
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      if (step < steps_[i]) ptx::prefetch_to_l2(from_[i] + step * advance_);
+    }
+  }
+
+  // Steps come in order.
+  __device__ void request(Target& tile, int step) {
+    const uint32_t first = ptx::shared_address(&tile.at(member() / kWidth, member() % kWidth));
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(first + i * kTeam * 16),
+                   "l"(from_[i]), "r"(step < steps_[i] ? 16 : 0));
+      from_[i] += advance_;
+    }
+  }
+
+ private:
+  const T* from_[kEach];
+  int steps_[kEach];
+  int64_t advance_;
+};
+
+template <class T, bool kTransposed>
+struct Stage {
+  typename Reader<T, kTransposed, kColumns>::Target weights;
+  typename Reader<T, true, kRows>::Target x;
+};
+
+using Partial = float[kRows][kColumns];
+
+// Four 8 x 8 matrices of halves. Each lane names one row of one of them.
+template <bool kTurned>
+__device__ uint4 load_matrices(const float4& row) {
+  uint4 v;
+#define OPWELD_LDMATRIX(turn)                                                             \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" turn ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)                               \
+               : "r"(ptx::shared_address(&row)))
+  if constexpr (kTurned) {
+    OPWELD_LDMATRIX(".trans");
+  } else {
+    OPWELD_LDMATRIX("");
+  }
+#undef OPWELD_LDMATRIX
+  return v;
+}
+
+// Halves go through the tensor cores, 16 columns to a warp.
+template <class T, bool kTransposed>
+struct Sums {
+  static constexpr int kPartials = 1;
+  float sums[2][4] = {};
+
+  __device__ void add(Stage<T, kTransposed>& stage, int /*rows*/) {
+    const int warp = member() / 32, lane = member() % 32;
+    const int row = lane / 16 * 8 + lane % 8, chunk = lane / 8 % 2;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const uint4 weights = load_matrices<!kTransposed>(
+          kTransposed ? stage.weights.at(16 * warp + lane % 16, 2 * i + lane / 16)
+                      : stage.weights.at(16 * i + row, 2 * warp + chunk));
+      const uint4 x = load_matrices<false>(stage.x.at(row, 2 * i + chunk));
+      ptx::mma<T>(sums[0], weights, x.x, x.y);
+      ptx::mma<T>(sums[1], weights, x.z, x.w);
+    }
+  }
+
+  __device__ void store(Partial* partials, int /*rows*/) const {
+    const int row = member() % 4 * 2, column = member() / 32 * 16 + member() % 32 / 4;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      partials[0][row + i / 4 * 8 + i % 2][column + i / 2 % 2 * 8] = sums[i / 4][i % 4];
+    }
+  }
+};
+
+// In f32 a thread takes four columns and one chunk of the depth.
+template <bool kTransposed>
+struct Sums<float, kTransposed> {
+  static constexpr int kPartials = kLine;
+  float sums[kRows][4] = {};
+
+  __device__ static int column(int j) {
+    return kTransposed ? member() % 16 + 16 * j : member() % 16 * 4 + j;
+  }
+
+  __device__ void add(Stage<float, kTransposed>& stage, int rows) {
+    const int chunk = member() / 16;
+    float weights[4][4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float4 v = kTransposed ? stage.weights.at(column(i), chunk)
+                                   : stage.weights.at(4 * chunk + i, member() % 16);
+      weights[i][0] = v.x, weights[i][1] = v.y, weights[i][2] = v.z, weights[i][3] = v.w;
+    }
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      if (row % 4 == 0 && row >= rows) break;
+      const float4 v = stage.x.at(row, chunk);
+      const float x[4] = {v.x, v.y, v.z, v.w};
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        const int depth = i / 4, j = i % 4;
+        sums[row][j] =
+            fmaf(x[depth], kTransposed ? weights[j][depth] : weights[depth][j], sums[row][j]);
+      }
+    }
+  }
+
+  __device__ void store(Partial* partials, int rows) const {
+#pragma unroll
+    for (int i = 0; i < kRows * 4; ++i) {
+      if (i / 4 < rows) partials[member() / 16][i / 4][column(i % 4)] = sums[i / 4][i % 4];
+    }
+  }
+};
+
+// Adds up a cluster's sums. Each block finishes some columns, and gets every block's sums for them.
+class Exchange {
+ public:
+  __device__ void open() {
+    if (blocks() == 1) return;
+    if (threadIdx.x == 0) arrived_.initialise(1);
+    ptx::announce_barriers();
+  }
+
+  template <int kPartials>
+  __device__ void send(const Partial* partials, int rows) {
+    static_assert(kThreads * 4 == kRows * kColumns);
+    const int row = threadIdx.x * 4 / kColumns, column = threadIdx.x * 4 % kColumns;
+    if (blocks() > 1) {
+      ptx::wait_for_cluster();
+      if (threadIdx.x == 0) arrived_.expect_as_warp(rows * sizeof(float[kColumns]));
+    }
+    if (row >= rows) return;
+    float4 sum{};
+#pragma unroll
+    for (int i = 0; i < kPartials; ++i) {
+      const float4 v = reinterpret_cast<const float4&>(partials[i][row][column]);
+      sum = {sum.x + v.x, sum.y + v.y, sum.z + v.z, sum.w + v.w};
+    }
+    auto* place =
+        reinterpret_cast<float4*>(&inbox_[row][rank() * each() + (column & (each() - 1))]);
+    if (blocks() > 1) {
+      ptx::send(column >> shift(), place, sum, arrived_);
+    } else {
+      *place = sum;
+    }
+  }
+
+  template <class T>
+  __device__ void finish(const Problem<T>& p, int64_t left) {
+    if (blocks() > 1) {
+      arrived_.wait(0);
+    } else {
+      __syncthreads();
+    }
+    for (int i = threadIdx.x; i < static_cast<int>(p.m) * each(); i += kThreads) {
+      const int row = i >> shift(), within = i & (each() - 1);
+      float sum = 0;
+      for (int from = within; from < kColumns; from += each()) sum += inbox_[row][from];
+      const int64_t column = left + rank() * each() + within;
+      if (column < p.n) p.finish(row, column, sum);
+    }
+  }
+
+  __device__ static int rank() { return cooperative_groups::this_cluster().block_rank(); }
+
+ private:
+  // A power of two.
+  __device__ static int blocks() { return cooperative_groups::this_cluster().num_blocks(); }
+  __device__ static int shift() { return __clz(blocks()) - __clz(kColumns); }
+  __device__ static int each() { return 1 << shift(); }
+
+  alignas(16) Partial inbox_;
+  ptx::Barrier arrived_;
+};
+
+#endif
+
+template <class T, bool kTransposed>
+__global__ void __launch_bounds__(kThreads, 2)
+    stream_weights(const __grid_constant__ Problem<T> p, int steps) {
+#if __CUDA_ARCH__ >= 900
+  constexpr int kAhead = 3;           // steps that are prefetched while the earlier kernel ends
+  constexpr int kLead = kStages - 1;  // steps that are left after the last request
+  using TeamSums = Sums<T, kTransposed>;
+  union Shared {
+    Stage<T, kTransposed> stages[kStages][kTeams];
+    Partial partials[kTeams * TeamSums::kPartials];
+  };
+  static_assert(sizeof(Shared) == kSharedBytes);
+  extern __shared__ __align__(128) std::byte memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  __shared__ Exchange exchange;
+
+  const int team = threadIdx.x / kTeam, rows = static_cast<int>(p.m);
+  const int64_t left = int64_t{__clusterIdx().x} * kColumns;
+  const int begin = Exchange::rank() * steps * kStep<T> + team * kDepth<T>;
+  const int depth = ::min(static_cast<int>(p.k) - begin, steps * kStep<T>);
+  Reader<T, kTransposed, kColumns> weights(
+      p.weight + (kTransposed ? left * p.k + begin : begin * p.n + left), kTransposed ? p.k : p.n,
+      static_cast<int>(p.n - left), depth);
+  Reader<T, true, kRows> x(p.x + begin, p.k, rows, depth);
+  // A group is committed even past the end, so that groups can be counted.
+  const auto request = [&](int step) {
+    if (step < steps) {
+      auto& stage = shared.stages[static_cast<unsigned>(step) % kStages][team];
+      weights.request(stage.weights, step);
+      x.request(stage.x, step);
+    }
+    asm volatile("cp.async.commit_group;");
+  };
+
+  exchange.open();
+  for (int step = 0; step < kAhead; ++step) weights.prefetch(step);
+  if (p.bias != nullptr && threadIdx.x < kColumns && left + threadIdx.x < p.n) {
+    ptx::prefetch_to_l2(p.bias + left + threadIdx.x);
+  }
+
+  ptx::wait_for_earlier_kernel();
+
+#pragma unroll
+  for (int step = 0; step < kStages - 1; ++step) request(step);
+  TeamSums sums;
+  for (int step = 0; step < steps; ++step) {
+    // Not sooner, so that the next kernel's prefetches use the memory's idle time between the two.
+    if (step == ::max(steps - kLead, 0)) ptx::let_next_kernel_start();
+    asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 2) : "memory");
+    __syncthreads();
+    request(step + kStages - 1);
+    sums.add(shared.stages[static_cast<unsigned>(step) % kStages][team], rows);
+  }
+  __syncthreads();
+  sums.store(shared.partials + team * TeamSums::kPartials, rows);
+  __syncthreads();
+  exchange.send<kTeams * TeamSums::kPartials>(shared.partials, rows);
+  exchange.finish(p, left);
+#endif
+}
+
+template <class T, bool kTransposed>
+void launch_clusters(const Problem<T>& p, const Cuda& gpu) {
+  constexpr auto kKernel = stream_weights<T, kTransposed>;
+  cuda::per_device([](int /*device*/) {
+    cuda::check(
+        cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes));
+    return 1;
+  });
+  const int64_t clusters = ceil_div(p.n, kColumns), steps = ceil_div(p.k, kStep<T>);
+  // One block for each multiprocessor, so that the next kernel finds room beside it.
+  const int64_t most = std::min({int64_t{kMostBlocks}, steps, cuda::multiprocessors() / clusters});
+  const auto blocks = std::bit_floor(static_cast<unsigned>(std::max<int64_t>(most, 1)));
+  cuda::launch<kKernel>({static_cast<unsigned>(clusters * blocks), kThreads, kSharedBytes, blocks},
+                        gpu, p, static_cast<int>(ceil_div(steps, blocks)));
+}
+
+template <class T>
+void few_rows(const FullyConnected<T>& op, Cuda gpu) {
+  (op.transposed ? launch_clusters<T, true> : launch_clusters<T, false>)(op.problem(), gpu);
+}
+
+template <class T>
+bool takes(const FullyConnected<T>& op) {
+  constexpr int64_t kMostExtent = 1 << 30;  // Depths and block counts are ints.
+  return op.m <= kRows && op.k <= kMostExtent && op.n <= kMostExtent && op.k % kChunk<T> == 0 &&
+         (op.transposed || op.n % kChunk<T> == 0) &&
+         cuda::compiled_for<stream_weights<T, true>>() >= 90;
+}
+
+}  // namespace
+
+OPWELD_KERNEL(FullyConnected, Cuda, few_rows, priority(3), aligned(16),
+              when([](const auto& op) { return takes(op); }));
+
+}  // namespace opweld::fc
