@@ -47,7 +47,7 @@ void check(cublasStatus_t status) {
 
 // The current device's, or null. It lasts as long as the process, and any thread may use it.
 cublasLtHandle_t handle() {
-  constexpr int kMostDevices = 64;
+  constexpr int kMostDevices = 32;
   static std::atomic<cublasLtHandle_t> handles[kMostDevices];
   const int place = cuda::per_device([](int device) {
     if (device >= kMostDevices || !api().complete) return kMostDevices;

@@ -3,8 +3,6 @@
 // A cluster takes 64 columns, and its blocks share the sum, as do the teams of a block. Each team
 // streams its weights through shared memory in whole lines, in either layout. The partial sums are
 // then added in a fixed order.
-#include <cooperative_groups.h>
-
 #include <algorithm>
 #include <bit>
 #include <opweld/ops/fully_connected/definitions.hpp>
@@ -237,11 +235,11 @@ class Exchange {
     }
   }
 
-  __device__ static int rank() { return cooperative_groups::this_cluster().block_rank(); }
+  __device__ static int rank() { return __clusterRelativeBlockRank(); }
 
  private:
   // A power of two.
-  __device__ static int blocks() { return cooperative_groups::this_cluster().num_blocks(); }
+  __device__ static int blocks() { return __clusterSizeInBlocks(); }
   __device__ static int shift() { return __clz(blocks()) - __clz(kColumns); }
   __device__ static int each() { return 1 << shift(); }
 
