@@ -70,7 +70,6 @@ def test_disentangled_attention_matches_the_golden_data(nvidia, library, command
     assert status == 0 and out.count("ok     golden") == 3, out
 
 
-@pytest.mark.slow
 def test_the_fully_connected_example_keeps_to_nvidias_description(nvidia, run):
     example = Path(opweld.__file__).parents[2] / "examples" / "custom_fc"
     run("check", example, "--spec", nvidia / "specs" / "CustomFCPluginDynamic_PluginConfig.yaml")

@@ -14,7 +14,11 @@ def golden_of(spec):
 
 
 def test_every_operator_keeps_to_its_own_description(features, formats, run, tmp_path, device):
-    for library, chosen in ((features, []), (formats, []), (opweld.builtin(), ["--op", "HcPre"])):
+    for library, chosen in (
+        (features, []),
+        (formats, []),
+        (opweld.builtin(), ["--op=HcPre", "--op=Elementwise"]),
+    ):
         folder = tmp_path / library.domain
         run("export", "tensorrt-spec", library.path, *chosen, "-o", folder)
         for spec in sorted(folder.glob("*.yaml")) if device == "cpu" or chosen else ():

@@ -10,6 +10,7 @@ import numpy as np
 import yaml
 
 import opweld
+from opweld.check.data import layouts_of
 from opweld.check.sample import Sample
 from opweld.formats import samples
 from opweld.formats.cpp import shortest
@@ -22,6 +23,7 @@ from opweld.formats.tensorrt.golden import GoldenCase, write_golden
 from opweld.formats.tensorrt.shapes import Said, say
 from opweld.schema import AttributeInfo, TensorInfo, Variant
 
+_FEW = 16
 _ELEMENTS = {"int": "int32", "bool": "int32", "float": "float32", "string": "char", "enum": "char"}
 
 
@@ -73,6 +75,7 @@ class _Writer:
         self.rules = list(
             dict.fromkeys(r[self.ranks] for r in forms.rules.values() if self.ranks in r)
         )
+        self.baked = {schema.attributes[index].name for index in forms.by_value}
         self.lengths = {
             schema.attributes[index].name: {key[len(forms.by_value) + i] for key in forms.rules}
             for i, index in enumerate(forms.by_length)
@@ -164,12 +167,40 @@ class _Writer:
             if i in self.inputs
         }
 
+    def _choices(self, info: AttributeInfo) -> list[Any]:
+        """If there are few values: those that go with the file's types and ranks."""
+        span = _range(info.min, info.max)
+        values: list[Any] = [0, 1] if info.kind == "bool" else list(info.choices)
+        if info.kind == "int" and info.name in self.baked and span.high - span.low <= _FEW:
+            values = list(range(int(span.low), int(span.high) + 1))
+        elif info.kind != "enum":
+            return values
+
+        def fits(sample: Sample, value: Any) -> bool:
+            try:
+                instance = sample.oracle.operator.bind(
+                    **{**sample.case.attributes, info.name: value}
+                )
+                instance.variant(sample.case.types)
+                instance.trace(self.ranks)
+                # Extents that suit one axis need not suit another, but a choice should take them.
+                if info.kind == "enum":
+                    instance.plan(layouts_of(sample.inputs))
+            except opweld.Error:
+                return False
+            return True
+
+        kept = [value for value in values if any(fits(sample, value) for sample in self.drawn)]
+        if lost := [ascii(value) for value in values if value not in kept]:
+            self.notes.append(f"That {info.name} may be {', '.join(lost)} for other inputs.")
+        return kept
+
     def _attributes(self, said: Said) -> dict[str, Any]:
         infos, weights = self.schema.attributes, self.weights
 
         def options(info: AttributeInfo) -> Any:
-            if info.kind in ("bool", "enum"):
-                return list(info.choices) or [0, 1]
+            if choices := self._choices(info):
+                return choices
             narrower = said.ranges.get(Ref(info.name, 0), Range())
             return grammar.write_ranges([_range(info.min, info.max) & narrower])
 
