@@ -26,6 +26,23 @@ ONNX = {
     "Greater": "greater",
     "Less": "less",
 }
+PYTORCH = {
+    "add": "sum",
+    "mul": "prod",
+    "maximum": "max",
+    "minimum": "min",
+    "sub": "sub",
+    "div.no_rounding_mode": "div",
+    "div.trunc_rounding": "div",
+    "pow": "pow",
+    "floor_divide": "floor_div",
+    "logical_and": "and",
+    "logical_or": "or",
+    "logical_xor": "xor",
+    "eq": "equal",
+    "gt": "greater",
+    "lt": "less",
+}
 # Paddle 3's comparisons ignore `axis`.
 PADDLE = {
     "sum": "elementwise_add",
@@ -97,3 +114,34 @@ def test_paddles_axis(results, op):
             wanted = theirs(paddle.to_tensor(x), paddle.to_tensor(y), "axis", axis).numpy()
             for result in results(op, x, y, axis=axis):
                 np.testing.assert_allclose(result, wanted, 1e-6, err_msg=str(shapes), strict=True)
+
+
+@pytest.mark.slow
+def test_pytorchs_samples(device):
+    torch = pytest.importorskip("torch")
+    database = pytest.importorskip("torch.testing._internal.common_methods_invocations")
+    ran, left_out = collections.Counter(), collections.Counter()
+    for info in database.op_db:
+        if (op := PYTORCH.get(info.full_name)) is None:
+            continue
+        operator = (
+            opweld.ops.compare if op in ("equal", "greater", "less") else opweld.ops.elementwise
+        )
+        types = {"bool"} if op in ("and", "or", "xor") else TYPES - {"bool"}
+        if op == "div":
+            types = {
+                name for name in types if ("float" in name) == ("no_rounding" in info.full_name)
+            }
+        for dtype in (getattr(torch, name) for name in sorted(types)):
+            for sample in info.sample_inputs(device, dtype):
+                x, (y,) = sample.input, sample.args
+                if "alpha" in sample.kwargs or not (torch.is_tensor(x) and torch.is_tensor(y)):
+                    left_out["a Python number or alpha"] += 1
+                    continue
+                wide = [t.double() if t.is_floating_point() else t for t in (x, y)]
+                wanted = info.op(*wide, **sample.kwargs)
+                wanted = wanted.to(dtype) if wanted.is_floating_point() else wanted
+                torch.testing.assert_close(operator(x, y, op=op), wanted, equal_nan=True)
+                ran[op] += 1
+    print(f"\n{ran.total()} op_db samples ran; left out: {dict(left_out)}")
+    assert set(ran) == set(PYTORCH.values())

@@ -66,6 +66,9 @@ def test_floats_are_rounded_once(results, op, dtype):
     for result in results(op, x, y):
         assert result.dtype == dtype
         close = np.isclose(result.astype(np.float64), wanted, 0, units * step, equal_nan=True)
+        close &= (
+            np.isnan(wanted) | (np.signbit(result) == np.signbit(wanted)) | (op in ("max", "min"))
+        )
         assert close.all(), (x[~close], y[~close], result[~close])
 
 
