@@ -3,6 +3,7 @@
 // take alike, and there is one kernel for each type.
 #include <cstdlib>
 #include <opweld/ops/elementwise/definitions.hpp>
+#include <opweld/ops/elementwise/packed.cuh>
 #include <opweld/ops/elementwise/reader.cuh>
 #include <opweld/ops/launch.cuh>
 #include <opweld/ops/ptx.cuh>
@@ -82,6 +83,8 @@ __global__ void __launch_bounds__(kThreads) combine(const __grid_constant__ Job<
     }
     if (job.compares) {
       finish<T, Comparison>(job, first, x[0], y[0]);
+    } else if (apply_packed<T>(static_cast<Operation>(job.op), x[0], y[0])) {
+      store(detail::bit_cast<Chunk<T>>(x[0]), job.out, first, job.size);
     } else {
       finish<T, Operation>(job, first, x[0], y[0]);
     }

@@ -108,10 +108,20 @@ class Reader {
     const uint32_t left = axes_[0].extent - place.column;
     const T value = data_[place.offset];
     const T next = left < kCount ? data_[locate(first + left).offset] : value;
-    Chunk<T> chunk;
+    if constexpr (sizeof(T) >= 4) {
+      Chunk<T> chunk;
 #pragma unroll
-    for (uint32_t i = 0; i < kCount; ++i) chunk.items[i] = i < left ? value : next;
-    return detail::bit_cast<uint4>(chunk);
+      for (uint32_t i = 0; i < kCount; ++i) chunk.items[i] = i < left ? value : next;
+      return detail::bit_cast<uint4>(chunk);
+    } else {
+      // A word at a time: shifting `next` in by the bits that lie past the row's end.
+      constexpr uint32_t kEach = sizeof(T) == 1 ? 0x01010101 : 0x00010001;
+      const int bits = ::min(left, kCount) * 8 * sizeof(T);
+      const auto word = [&](int end) {
+        return __funnelshift_rc(value * kEach, next * kEach, ::max(end - bits, 0));
+      };
+      return {word(32), word(64), word(96), word(128)};
+    }
   }
 
   __device__ uint4 planes(uint32_t first) const {
