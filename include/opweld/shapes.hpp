@@ -45,6 +45,15 @@ class Sym {
 Sym min(Sym a, Sym b);
 Sym max(Sym a, Sym b);
 Sym ceil_div(Sym a, Sym b);
+// Without these, the ceil_div for plain numbers would win, and copy the attribute.
+template <class T>
+Sym ceil_div(Sym a, const Attr<T>& b) {
+  return ceil_div(a, Sym(b));
+}
+template <class T>
+Sym ceil_div(const Attr<T>& a, Sym b) {
+  return ceil_div(Sym(a), b);
+}
 inline Sym select(Sym condition, Sym yes, Sym no) { return no + (condition != 0) * (yes - no); }
 
 using Shape = std::vector<Sym>;
