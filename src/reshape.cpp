@@ -182,7 +182,7 @@ void reshape(const OpweldInstance& instance, const OpweldTensor* inputs, int32_t
   try {
     rule.tape.evaluate(dims, values);
   } catch (const Mismatch& mismatch) {
-    refuse(mismatch.message, " (", list_shapes(layout, decision), ")");
+    refuse(mismatch.what(), " (", list_shapes(layout, decision), ")");
   }
   decision.is_empty = true;
   for (size_t i = 0; i < layout.outputs.size(); ++i) {
@@ -218,8 +218,8 @@ void bound(const OpweldInstance& instance, int32_t device_type, const OpweldShap
   try {
     ranges = rule.tape.evaluate(from.data(), to.data());
   } catch (const Mismatch& mismatch) {
-    refuse(mismatch.message, " (",
-           list_shapes(definition.fields(), [&](size_t i) { return to[i]; }), ")");
+    refuse(mismatch.what(), " (", list_shapes(definition.fields(), [&](size_t i) { return to[i]; }),
+           ")");
   }
   for (size_t i = 0; i < rule.outputs.size(); ++i) {
     bounds.low[i].rank = bounds.high[i].rank = rule.outputs[i].rank;

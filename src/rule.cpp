@@ -232,7 +232,7 @@ std::vector<int64_t> check_at_create(const Layout& layout, std::span<const Value
     const OpweldShape any{1, {OPWELD_UNKNOWN}};
     rule.tape.evaluate(&any, &any);
   } catch (const Mismatch& mismatch) {
-    refuse(mismatch.message);
+    refuse(mismatch.what());
   }
   std::vector<int64_t> dims;
   dims.reserve(rule.dims.size());

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <opweld/shapes.hpp>
+#include <stdexcept>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -20,8 +21,8 @@ struct Range {
 };
 
 // Thrown when the shapes fail a check; the caller adds what those shapes were.
-struct Mismatch {
-  std::string message;
+struct Mismatch : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 class Tape {
