@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Container, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +34,8 @@ def traceable(call: Call) -> Function:
     def function(*inputs: Any) -> Any:
         arrays = all_inputs(schema, inputs)
         for tensor, x in zip(schema.inputs, arrays, strict=True):
-            if x is not None and not isinstance(x, jax.typing.ArrayLike):
+            # Before Python 3.12, a union would not ask jax.Array whether a tracer is one.
+            if x is not None and not isinstance(x, get_args(jax.typing.ArrayLike)):
                 raise Error(
                     f"{schema.name}: input '{tensor.name}' must be an array, got {type(x).__name__}"
                 )
