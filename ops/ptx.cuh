@@ -140,10 +140,8 @@ class Barrier {
   __device__ void initialise(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
   }
-  // One arrival for the whole warp, after all of its earlier accesses.
-  __device__ void arrive_as_warp() {
-    __syncwarp();
-    if (threadIdx.x % 32 != 0) return;
+  // Every lane arrives. One for the warp would do, but racecheck cannot follow that.
+  __device__ void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
   // One arrival for the warp, after which the phase also needs this many bytes to be copied or

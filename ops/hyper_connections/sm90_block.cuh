@@ -115,16 +115,16 @@ struct Shared : Exchange<kWords> {
       if (lane_id() < std::size(barriers)) barriers[lane_id()].initialise(arrivals);
     };
     each(piece_loaded, 1);
-    each(piece_read, Rank<kWords>::kUsedSlices);
+    each(piece_read, Rank<kWords>::kUsedSlices * 32);
     each(loaded, 1);
-    each(posted, kWorkers);
-    each(gated, 1);
-    each(freed, kWorkers);
-    each(this->summed, Rank<kWords>::kUsedSlices);
+    each(posted, kWorkers * 32);
+    each(gated, 2 * 32);  // the gate warp, and the sender once it has read the sums
+    each(freed, kWorkers * 32);
+    each(this->summed, Rank<kWords>::kUsedSlices * 32);
     each(this->arrived, 1);
     each(this->norm_arrived, 1);
     if (lane_id() == 0) this->owned.initialise(1);
-    if (lane_id() == 0) this->owned_read.initialise(1);
+    if (lane_id() == 0) this->owned_read.initialise(32);
   }
 
   // Sums over ranks always have 16 terms. The block's first 256 threads call this.

@@ -22,6 +22,7 @@ __device__ void run_sender(const Block<T, kForm, kWords>& block) {
                                  : part < 2 * kStreams ? 0
                                                        : kSquaresRow - kStreams);
 
+  Cursor at;
   Cursor slot;
   Cursor box;
   Cursor owner;
@@ -44,7 +45,6 @@ __device__ void run_sender(const Block<T, kForm, kWords>& block) {
       __syncwarp();
       return lower + tree_sum<kSlices / 2>(term, kSlices / 2);
     };
-    // The gate rows go out last, since they lead to the sums being overwritten.
     auto* owned = reinterpret_cast<float4*>(shared.owned_inbox[block.rank()]);
     if constexpr (has_sinkhorn(kForm))
       ptx::send(owner.index, owned + lane, add(2 * kPostRow + lane), shared.owned);
@@ -57,6 +57,8 @@ __device__ void run_sender(const Block<T, kForm, kWords>& block) {
       ptx::send(to, inbox + part, sum, shared.arrived[box.index]);
     }
     __syncwarp();
+    shared.gated[at.index].arrive();
+    at.advance(shared.kStages);
     slot.advance(kLag);
     box.advance(2 * kLag);
     owner.advance(block.ranks());
@@ -99,7 +101,7 @@ __device__ void run_gates(const Block<T, kForm, kWords>& block) {
     const float pre = fast_sigmoid(affine.logit(dot, norm)) + p.hc_eps;
     reinterpret_cast<float*>(&shared.gates[at.index][t])[stream] =
         p.pre_in != nullptr ? given : pre;
-    shared.gated[at.index].arrive_as_warp();
+    shared.gated[at.index].arrive();
     const int token = block.first_token(tile) + t;
     if (p.pre_out != nullptr && owner.index == block.rank() && token < block.tokens())
       p.pre_out[token * kStreams + stream] = pre;
@@ -130,7 +132,7 @@ __device__ void run_sinkhorn(const Block<T, kForm, kWords>& block) {
       return affine.logit(add_ranks(shared.owned_inbox, row - kPostRow), norm);
     });
     ptx::fence_before_copies();
-    shared.owned_read.arrive_as_warp();
+    shared.owned_read.arrive();
     logits.write(block.p, token, token < block.tokens());
   }
 }

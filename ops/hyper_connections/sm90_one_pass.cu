@@ -111,11 +111,21 @@ CUtensorMap map_of(const Element* data, int64_t outer, int middle, int64_t d, di
   const cuuint32_t sides[] = {box.x / kPerElement, box.y, box.z};
   const cuuint32_t steps[] = {1, 1, 1};
   CUtensorMap map;
-  if (kEncode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT64, 3, const_cast<Element*>(data), extents, pitches,
-              sides, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_NONE,
-              CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
-    throw std::runtime_error("CUDA: a tensor map was refused");
+  const auto encode = [&] {
+    return kEncode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT64, 3, const_cast<Element*>(data), extents,
+                   pitches, sides, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_NONE,
+                   CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  CUresult status = encode();
+  if (status == CUDA_ERROR_INVALID_CONTEXT) {
+    // The runtime gives a new thread its context on first use, but this is the driver's function.
+    int device = 0;
+    cuda::check(cudaGetDevice(&device));
+    cuda::check(cudaSetDevice(device));
+    status = encode();
   }
+  if (status != CUDA_SUCCESS)
+    throw std::runtime_error("CUDA: a tensor map was refused with error " + std::to_string(status));
   return map;
 }
 

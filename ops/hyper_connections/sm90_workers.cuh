@@ -114,7 +114,7 @@ class Worker {
         shared_.gated[behind.index].wait(behind.lap);
         if constexpr (kMixes) {
           mix(tile - kLag, shared_.ring[behind.index], shared_.gates[behind.index][index_]);
-          shared_.freed[behind.index].arrive_as_warp();
+          shared_.freed[behind.index].arrive();
         }
         behind.advance(Memory::kStages);
       }
@@ -122,12 +122,12 @@ class Worker {
         if constexpr (has_post(kForm) && kMixes) {
           shared_.loaded[at.index].wait(at.lap);
           post(tile, shared_.ring[at.index]);
-          shared_.posted[at.index].arrive_as_warp();
+          shared_.posted[at.index].arrive();
         }
         if (projects) {
           (has_post(kForm) ? shared_.posted : shared_.loaded)[at.index].wait(at.lap);
           project(shared_.ring[at.index], shared_.sums[slot][index_]);
-          shared_.summed[slot].arrive_as_warp();
+          shared_.summed[slot].arrive();
         }
       }
       if (normalises && tile > kLag) normalise(tile - kLag - 1);
@@ -175,7 +175,7 @@ class Worker {
         }
         // An arrival alone can overtake loads whose values nothing has used yet.
         ptx::fence_before_copies();
-        shared_.piece_read[piece].arrive_as_warp();
+        shared_.piece_read[piece].arrive();
       }
       RowScale scale;
       if constexpr (kScalesRows<T>) {
