@@ -131,9 +131,9 @@ for name in "hc_pre_norm", "hc_head", "hc_post", "hc_post_pre_delayed":
 def test_compute_sanitizer(tool):
     if shutil.which("compute-sanitizer") is None:
         pytest.skip("needs compute-sanitizer")
-    # The largest go round the one-pass kernel's ring, which would take racecheck far too long.
-    sizes = [(5, 40), (11, 1024), (11, 2560), (130, 1024), (130, 2560)]
-    sizes += [(2500, 1024), (1100, 2560)] * (tool != "racecheck")
+    # Racecheck does not finish the one-pass kernel's longer or wider launches.
+    sizes = [(5, 40), (11, 1024), (11, 2560), (130, 1024)]
+    sizes += [(130, 2560), (2500, 1024), (1100, 2560)] * (tool != "racecheck")
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", sys.executable]
     done = subprocess.run(
         [*command, "-c", EVERY_KERNEL, repr(sizes)], capture_output=True, text=True, check=False
