@@ -30,9 +30,8 @@ def assert_follows_formulas(name, inputs, **attributes):
     dtype = inputs["x"].dtype
     wide = [t.double() if t.dtype == torch.float32 else t for t in inputs.values()]
     if "residual" in inputs:
-        results, expected = results[1:], hc_formulas.hc_post(*wide[:4])
-        streams = run(name, inputs, **attributes)[0]
-        assert_rounded(streams, expected, roundings=1)
+        streams, *results = results
+        assert_rounded(streams, hc_formulas.hc_post(*wide[:4]), roundings=1)
         if name == "hc_post":
             return
         # The projection sees the streams as they were rounded, so the oracle starts from those.
