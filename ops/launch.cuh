@@ -16,6 +16,15 @@ int compiled_for() {
   });
 }
 
+// Lets the kernel ask for more than 48 KB of shared memory. Give the most that any launch takes.
+template <auto kKernel>
+void allow_shared_bytes(int bytes) {
+  per_device([bytes](int /*device*/) {
+    check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+    return bytes;
+  });
+}
+
 struct Launch {
   dim3 blocks;
   unsigned threads;
