@@ -43,6 +43,7 @@ ON_CPU = {
     "BitsFollowBatch": ("independence", "dependent-rows"),
     "WearsOut": (None, "history"),
     "TakesNothing": (None, "no-case"),
+    "IsNotWritten": (None, "no-oracle"),
 }
 ON_GPU = {
     "UsesDefaultStream": ("stream", "wrong-stream"),

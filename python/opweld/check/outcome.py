@@ -46,6 +46,10 @@ CAUSES = {
         "no valid case was found",
         'Give one in the definition: About{.cases = "n=64 size=3"}.',
     ),
+    "no-oracle": (
+        "the oracle gives no result to compare with",
+        "If only some values are valid, give the input .low and .high, or write make_valid.",
+    ),
 }
 
 
@@ -59,6 +63,10 @@ class Fault(Exception):
 
 class Skipped(Exception):
     """This cannot be tried here. The message says why."""
+
+
+class Unanswered(Skipped):
+    """The oracle refuses these values."""
 
 
 class Unfit(Skipped):

@@ -16,7 +16,7 @@ from opweld.check.against import Against
 from opweld.check.case import Case
 from opweld.check.engines import ANY_KERNEL, Array, Inputs, Node
 from opweld.check.engines.native import Native
-from opweld.check.outcome import Skipped, Unfit
+from opweld.check.outcome import Unanswered, Unfit
 from opweld.schema import Variant
 
 
@@ -104,7 +104,7 @@ class Sample:
                 schema = self.oracle.operator.schema
                 return against(schema, self.case.attributes, self.widened(inputs))
             except Exception as error:
-                raise Skipped(f"{against.name} raised {type(error).__name__}: {error}") from None
+                raise Unanswered(f"{against.name} raised {type(error).__name__}: {error}") from None
 
     def _run_reference(self, inputs: Inputs) -> list[Array]:
         operator = self.oracle.operator
@@ -114,4 +114,4 @@ class Sample:
             try:
                 return Native(operator.library).prepare(node)(inputs)
             except opweld.Error as error:
-                raise Skipped(f"the reference refuses the drawn values: {error}") from None
+                raise Unanswered(f"the reference refuses the drawn values: {error}") from None

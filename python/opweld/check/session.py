@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from opweld.check.case import Case
 from opweld.check.engines import ANY_KERNEL, NATIVE
-from opweld.check.outcome import Skipped, Unfit
+from opweld.check.outcome import Skipped, Unanswered, Unfit
 from opweld.check.process import Process
 from opweld.check.report import Report
 from opweld.check.shrink import family, is_alike, shrink
-from opweld.check.trial import Finding, Target, Trial
+from opweld.check.trial import SHAPE_PROBES, Finding, Stage, Target, Trial
 from opweld.schema import Schema
 
 _CONFIRMATIONS = 3  # a race need not show every time
@@ -35,6 +35,9 @@ class Session:
         self._known: set[tuple[Target, str]] = set()
         # Failures that a new process did not repeat. Later trials of these kernels start afresh.
         self._unrepeated: dict[Target, tuple[Finding, Case]] = {}
+        # Empty tensors pass without the oracle, so they alone prove nothing.
+        self._has_compared = False
+        self._unanswered: tuple[Target, str] | None = None
         # Second halves of "reload". Where a new process is dear, they share one.
         self.postponed: list[Trial] = []
 
@@ -62,6 +65,9 @@ class Session:
             if not any(failed == target for failed, _ in self._known):
                 message = f"{finding.message}\nThe same call is right as the first of a process."
                 self._report.fail(target, Finding("history", message, finding.stage), case)
+        if self._unanswered and not (self._has_compared or self._known):
+            target, reason = self._unanswered
+            self._report.fail(target, Finding("no-oracle", reason, Stage()), None)
 
     def _ask(self, trial: Trial, timeout: float | None = None) -> Answer | bytes:
         engine = trial.target.engine
@@ -85,17 +91,20 @@ class Session:
         target = trial.target
         if answer is None:
             self._report.count(target, trial.probe)
+            self._has_compared |= 0 not in trial.case.extents().values()
         elif isinstance(answer, Finding):
             self._spent[target] += _COST_OF_A_HANG if answer.cause == "hang" else 1
             is_reference = target.kernel == len(self._schema.kernels) - 1
             if answer.stage.in_oracle and (self._report.options.against or not is_reference):
-                self._report.skip(target, trial.probe, f"the oracle fails: {answer.message}")
+                self._settle(trial, Unanswered(f"the oracle fails: {answer.message}"))
             elif (target, family(answer.cause)) in self._known:
                 self._report.skip(target, trial.probe, "it fails again in the same way")
             else:
                 self._investigate(trial, answer)
         elif not isinstance(answer, Unfit):  # such a probe has nothing to try on this case
             self._report.skip(target, trial.probe, str(answer))
+            if isinstance(answer, Unanswered) and trial.probe in SHAPE_PROBES:
+                self._unanswered = self._unanswered or (target, str(answer))
 
     def _investigate(self, trial: Trial, first: Finding) -> None:
         target, timeout = trial.target, self._report.options.timeout

@@ -179,3 +179,9 @@ struct TakesNothing : Scan {
   opweld::Require prime{"n == 7919"};
 };
 OPWELD_OP(TakesNothing, "faulty");
+
+// As `opweld import` leaves it.
+struct IsNotWritten : Scan {
+  void reference() const { throw opweld::Error("the arithmetic is not written yet"); }
+};
+OPWELD_OP(IsNotWritten, "faulty");
