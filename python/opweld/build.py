@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from opweld._diagnostics import digest_errors
 from opweld._native import PREFIX
 from opweld._native._core import Error
 
@@ -66,10 +67,7 @@ def find_nvcc() -> str | None:
 def run_tool(command: Sequence[str | Path], what: str) -> None:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
-        output = done.stdout + done.stderr
-        # A mistake that the headers name themselves needs none of the template trace around it.
-        named = re.search(r'static.assert.*?(opweld: [^\n]*?)"?$', output, re.MULTILINE)
-        raise Error(f"{what} failed: {named[1]}" if named else f"{what} failed:\n{output.strip()}")
+        raise Error(f"{what} failed:{digest_errors(done.stdout + done.stderr)}")
 
 
 def cached(name: str, key: Iterable[str], make: Callable[[Path], Iterable[Path]]) -> Path:
@@ -116,7 +114,11 @@ def find_sources(path: Path) -> list[Path]:
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     sources = [f for f in files if f.suffix in SOURCE_SUFFIXES and not f.name.startswith(".")]
     if not sources:
-        raise Error(f"expected {', '.join(SOURCE_SUFFIXES)} sources or a .so library, got {path}")
+        has_header = any(file.suffix in (".h", ".hpp", ".cuh") for file in files)
+        raise Error(
+            f"expected {', '.join(SOURCE_SUFFIXES)} sources or a .so library, got {path}"
+            + "; a header needs a .cpp file that includes it" * has_header
+        )
     return sources
 
 
