@@ -205,6 +205,14 @@ void add_instance(nb::module_& module) {
             return call(self, inputs, kernel);
           },
           "inputs"_a, "kernel"_a = int32_t{OPWELD_ANY})
+      // Only a call that the one above does not take comes here.
+      .def("__call__",
+           [](const Instance& self, const nb::args& /*inputs*/, const nb::kwargs& keywords) {
+             refuse(self.op(),
+                    "a bound operator takes positional inputs, and `kernel` as an index; got " +
+                        std::string(clip(nb::repr(keywords).c_str(), 80)));
+           })
+      .def("__deepcopy__", [](nb::object self, nb::handle /*memo*/) { return self; })
       .def("save",
            [](const Instance& self) {
              const std::string_view state = self.save();

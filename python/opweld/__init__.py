@@ -25,7 +25,7 @@ ops = builtin().ops
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Import an engine's module on first use, since each engine is optional and slow to load."""
-    if name in ENGINES:
+    """Import a module on first use, since each engine is optional and slow to load."""
+    if name in (*ENGINES, "bench", "check", "timing"):
         return importlib.import_module(f"opweld.{name}")
     raise AttributeError(f"module 'opweld' has no attribute {name!r}")

@@ -33,9 +33,15 @@ class Operator(_core.Operator):
         """
         return self._bind(keywords, device)
 
-    def load(self, state: bytes, device: str = "cpu") -> Instance:
+    def load(self, state: bytes | bytearray | memoryview, device: str = "cpu") -> Instance:
         """The instance that `Instance.save` gave these bytes for."""
-        return self._load(state, device)
+        if not isinstance(state, bytes | bytearray | memoryview):
+            kind = type(state).__name__
+            raise Error(f"{self.schema.name}: expected the bytes of a saved state, got {kind}")
+        return self._load(bytes(state), device)
+
+    def __deepcopy__(self, memo: object) -> Operator:
+        return self
 
     def __repr__(self) -> str:
         return f"<opweld operator {self.schema.domain}.{self.__name__}{self.__signature__}>"
@@ -52,6 +58,9 @@ class Namespace(Generic[Function]):
 
     def __iter__(self) -> Iterator[Function]:
         return iter(vars(self).values())
+
+    def __repr__(self) -> str:
+        return f"<opweld operators {', '.join(vars(self))}>"
 
 
 class Library:
@@ -72,6 +81,9 @@ class Library:
                 return operator
         known = ", ".join(operator.schema.name for operator in self.ops)
         raise Error(f"the library '{self.domain}' has no operator {name!r}; it has {known}")
+
+    def __deepcopy__(self, memo: object) -> Library:
+        return self
 
     def __repr__(self) -> str:
         return f"<opweld library {self.domain!r} from {self.path}>"
@@ -99,11 +111,19 @@ def load(path: str | os.PathLike[str], *, flags: Sequence[str] = ()) -> Library:
     `flags` go to the compilers. A build is cached by the content of everything it reads.
     """
     given = Path(path).expanduser().resolve()
-    if given.is_file() and ".so" in given.suffixes:
+    if is_built(given):
         return _open(given)
     from opweld.build import build  # most programs never build
 
     return _open(build(given, flags=flags))
+
+
+def is_built(path: Path) -> bool:
+    """Whether it is meant as a library file, by its name or by its content."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return ".so" in path.suffixes or file.read(4) == b"\x7fELF"
 
 
 Loadable = Library | str | os.PathLike[str]
@@ -116,23 +136,17 @@ def as_library(given: Loadable) -> Library:
     return given if isinstance(given, Library) else load(given)
 
 
-_opened: dict[Path, tuple[int, int]] = {}
+_opened: dict[Path, tuple[tuple[int, int], Library]] = {}
 
 
 def _open(path: Path) -> Library:
     # The dynamic loader would answer with the old code, since it knows files by their paths.
     status = path.stat()
     identity = (status.st_ino, status.st_mtime_ns)
-    if _opened.get(path, identity) != identity:
+    loaded, library = _opened.get(path) or _opened.setdefault(path, (identity, Library(path)))
+    if loaded != identity:
         raise Error(
             f"{path} has changed since this process loaded it; load its sources, or a copy under "
             "another name, or start a new process"
         )
-    library = _open_once(path)
-    _opened[path] = identity
     return library
-
-
-@functools.cache
-def _open_once(path: Path) -> Library:
-    return Library(path)

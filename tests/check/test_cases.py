@@ -53,6 +53,15 @@ def test_every_kind_of_value_can_be_written(features):
     assert (first.sizes, second.sizes) == ({"n": 3}, {"n": 4})
 
 
+def test_a_case_may_be_spelt_as_in_python(features):
+    (one,) = parse(
+        "reverse=True scale=.5 offsets=(1, 2) label=true", features.ops.attributes.schema
+    )
+    assert one.attributes == {"reverse": True, "scale": 0.5, "offsets": (1, 2), "label": "true"}
+    (other,) = parse("...=(2, 3) x:bf16", features.ops.running_sum.schema)
+    assert (other.sizes, other.types) == ({"...": (2, 3)}, {"x": "bfloat16"})
+
+
 def test_a_written_case_runs_in_each_type_unless_it_names_one(features):
     source = drawer(features, "RunningSum")
     assert [d.case.types for d in source.given("...=[65]")] == [("float32",), ("bfloat16",)]

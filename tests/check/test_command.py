@@ -1,5 +1,6 @@
 """`opweld check` as its users see it."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -8,18 +9,13 @@ from xml.etree import ElementTree
 import pytest
 
 from opweld.check import check
-from opweld.cli import main
 
 QUICK = ["--engine", "native", "--probe", "values", "--probe", "odd"]
 
 
 @pytest.fixture
-def command(capsys):
-    def run(*words):
-        status = main(["check", *map(str, words)])
-        return status, *capsys.readouterr()
-
-    return run
+def command(command):
+    return functools.partial(command, "check")
 
 
 @pytest.fixture
@@ -71,6 +67,12 @@ def test_a_missing_engine_is_skipped_and_nothing_checked_is_no_pass(
     assert {(r.status, r.reason) for r in report.results} == {("skipped", "onnx is not installed")}
     assert not report.ok
     assert repr(report).endswith("Nothing could be checked")
+
+
+def test_a_device_without_kernels_says_so(test_library):
+    report = check(test_library("faulty"), ops="RightGelu", engines="native", devices="cuda")
+    assert [r.reason for r in report.results] == ["it has no CUDA kernel"]
+    assert not report.ok
 
 
 def test_a_function_is_the_oracle_of_its_namesake(command, features, functions):

@@ -1,5 +1,6 @@
 """Calls on each kind of array."""
 
+import copy
 import gc
 import inspect
 
@@ -131,3 +132,8 @@ def test_an_attribute_may_have_the_name_of_a_keyword(test_library):
     operator = test_library("addresses").ops.addresses
     assert str(inspect.signature(operator)) == "(x, /, *, lambda_=2)"
     assert operator(X, lambda_=1).shape == (8,)
+
+
+def test_a_model_that_holds_operators_can_be_copied(features):
+    held = [features, features.ops.twice, features.ops.twice.bind()]
+    assert all(a is b for a, b in zip(copy.deepcopy(held), held, strict=True))

@@ -110,8 +110,16 @@ def test_build_spares_other_files_and_a_changed_library_is_noticed(features, wor
             {"after": 'struct Other : Fill {}; OPWELD_OP(Other, "other");'},
             "a library has one domain",
         ),
+        (
+            {"after": 'template <class T> struct Other : Fill {}; OPWELD_OP(Other, "fill");'},
+            "Other is a template, so list its types",
+        ),
+        (
+            {"after": "struct Other {}; void k(Other, int); OPWELD_KERNEL(Other, opweld::Cpu, k);"},
+            "OPWELD_KERNEL needs OPWELD_OP(Other, ...) before it",
+        ),
     ],
-    ids=["name", "default", "kernel", "reference", "attribute", "hook", "domain"],
+    ids=["name", "default", "kernel", "reference", "attribute", "hook", "domain", "types", "order"],
 )
 def test_a_mistake_gives_one_line(write_fill, workshop, command, edit, message):
     status, _, errors = command("build", write_fill(**edit), "--flag=-O0")
@@ -125,6 +133,23 @@ def test_other_errors_are_the_compilers_own(workshop):
     (workshop / "typo.cpp").write_text("int f() { return missing; }")
     with pytest.raises(opweld.Error, match=r"typo\.cpp:1:\d+: error: .*missing"):
         opweld.load(workshop)
+
+
+def test_an_error_in_a_template_is_shown_for_one_type(write_fill):
+    source = """
+        template <class T> struct Two : Fill {};
+        OPWELD_OP(Two, "fill", float, int);
+        template <class T> void fast(const Two<T>& op, opweld::Cpu) { op.missing(); }
+        OPWELD_KERNEL(Two, opweld::Cpu, fast);"""
+    with pytest.raises(opweld.Error) as refusal:
+        opweld.load(write_fill(after=source), flags=QUICK)
+    assert str(refusal.value).count("error: ") == 1
+    assert "opweld::detail" not in str(refusal.value)
+
+
+def test_a_library_loads_under_any_name(features, workshop, command):
+    assert command("build", features.path, "-o", "plugin")[0] == 0
+    assert opweld.load("plugin").domain == "features"
 
 
 def test_missing_tools_are_named(workshop, monkeypatch):

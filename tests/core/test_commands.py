@@ -31,7 +31,17 @@ def test_new_never_overwrites(workshop, command):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["9lives"], ["a b"], ['a"b'], ["é"], ["t"], ["."], ["class"], ["ok", '--domain=a"']],
+    [
+        ["9lives"],
+        ["a b"],
+        ['a"b'],
+        ["é"],
+        ["t"],
+        ["."],
+        ["class"],
+        ["ok", '--domain=a"'],
+        ["opweld"],
+    ],
 )
 def test_new_refuses_a_name_that_could_not_work(workshop, command, arguments):
     assert command("new", *arguments)[0] == 2
@@ -58,6 +68,16 @@ def test_describe_names_what_there_is(command):
     assert status == 2
     assert "no operator 'HcPree'; it has" in errors
     assert "opweld describe OP PATH" in errors
+
+
+def test_usual_slips_are_named(features, command, capsys):
+    assert "opweld describe Project /" in command("describe", features.path, "Project")[2]
+    assert command("doctor", "no.onnx")[::2] == (2, "opweld: no.onnx: No such file or directory\n")
+    status, _, errors = command()
+    assert status == 2 and "List the operators of a library" in errors
+    with pytest.raises(SystemExit):
+        command("check", "MaxPool")
+    assert "--op MaxPool" in capsys.readouterr().err
 
 
 def test_an_authors_values_stay_values(features):

@@ -116,3 +116,12 @@ def test_a_library_whose_copying_was_cut_short(features, tmp_path):
         path.write_bytes(whole[:size])
         assert refusal(opweld.load, path).startswith(f"cannot load {path}: ")
     assert f"cut short; expected {len(whole)} bytes, got {size}" in refusal(opweld.load, path)
+
+
+def test_an_instance(features):
+    project = features.ops.project
+    bound = project.bind(w=W)
+    assert "Project: a bound operator takes positional inputs" in refusal(bound, X, scale=2)
+    assert "got {'kernel': 'packed'}" in refusal(bound, X, kernel="packed")
+    assert "Project: expected the bytes of a saved state, got str" in refusal(project.load, "a")
+    assert project.load(bytearray(bound.save())).save() == bound.save()

@@ -9,11 +9,10 @@ import opweld
 from opweld import timing
 from opweld.bench import cases as choice
 from opweld.bench.tensors import TensorSets
-from opweld.check import choose_operators, expect_known
+from opweld.check import choose_devices, choose_operators, expect_known
 from opweld.check.against import Against, load
 from opweld.check.draw import Drawer
 from opweld.check.engines import Node
-from opweld.check.engines.native import Native
 from opweld.check.options import wanted
 from opweld.check.sample import Oracle
 
@@ -46,11 +45,9 @@ def bench(
     if not 0 <= seconds <= 3600:
         raise opweld.Error(f"seconds must be from 0 to 3600, got {seconds}")
     schemas = choose_operators(library, ops, against)
-    present = Native(library).devices()
-    expect_known("device here called", devices, present)
+    usable = choose_devices(library, devices)
     expect_known("kernel", kernels, (kernel.name for s in schemas for kernel in s.kernels))
     peer = load(against) if against else None
-    usable = [device for device in present if wanted(device, devices)]
     for schema in schemas:
         operator = library.operator(schema.name)
         for drawn in choice.choose(Drawer(operator, usable, seed=0), cases):

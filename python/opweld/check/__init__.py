@@ -14,7 +14,8 @@ from typing import Any, TextIO
 
 import opweld
 from opweld.check import engines
-from opweld.check.options import Options
+from opweld.check.engines.native import Native
+from opweld.check.options import Options, wanted
 from opweld.check.progress import Progress
 from opweld.check.report import Failure, Report, Result
 from opweld.check.runner import Runner
@@ -78,6 +79,16 @@ def choose_operators(
         return namesakes
     known = ", ".join(schema.name for schema in schemas)
     raise opweld.Error(f"--against stands for one operator; choose one of {known} with --op")
+
+
+def choose_devices(library: opweld.Library, names: Sequence[str]) -> Sequence[str]:
+    """Those named, or all, for a command that runs kernels in its own process."""
+    expect_known("device", names, ("cpu", "cuda"))
+    present = Native(library).devices()
+    if "cuda" in names and "cuda" not in present:
+        reason = "no CUDA device was found" if library.native.cuda else "it has no CUDA kernels"
+        raise opweld.Error(f"cannot run {library.path.name} on cuda: {reason}")
+    return [device for device in present if wanted(device, names)]
 
 
 def expect_known(what: str, given: Iterable[str], known: Iterable[str]) -> None:

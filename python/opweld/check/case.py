@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -16,9 +18,15 @@ Slot = tuple[str, int | None]  # a name, or one axis of a group
 
 _ITEM = re.compile(
     r"""\s*(?:(?P<end>;|$)
-      |(?P<name>(?:\.\.\.)?\w*)(?P<sign>[=:])(?P<value>"(?:\\.|[^"\\])*"|\[[^\]]*\]|[^\s;]+))""",
+      |(?P<name>(?:\.\.\.)?\w*)(?P<sign>[=:])(?P<value>"(?:\\.|[^"\\])*"|\[[^\]]*\]|\([^)]*\)|[^\s;]+))""",
     re.VERBOSE,
 )
+_SHORT_TYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+
+
+def full_type_name(word: str) -> str:
+    """NumPy's name for "f16" or "fp16", as definitions and other tools spell types."""
+    return _SHORT_TYPES.get(word.replace("fp", "f"), word)
 
 
 @dataclass(frozen=True)
@@ -112,22 +120,19 @@ def _assign(outline: Outline, name: str, sign: str, word: str, schema: Schema) -
         info = schema.inputs[index]
         known = list(dict.fromkeys(variant.inputs[index] for variant in schema.variants))
         known += ["none"] * info.optional + ["constant" if info.weight else "channels_last"]
-        if word not in known:
+        if full_type_name(word) not in known:
             raise refusal(" or ".join(known))
         if word == "constant":
             outline.constants.append(name)
         elif word == "channels_last":
             outline.channels_last.append(name)
         else:
-            outline.types[name] = None if word == "none" else word
+            outline.types[name] = None if word == "none" else full_type_name(word)
         return
 
-    try:
-        value = json.loads(word)
-    except ValueError:
-        value = word
-    value = tuple(value) if isinstance(value, list) else value
-    if any(attribute.name == name for attribute in schema.attributes):
+    kind = next((attribute.kind for attribute in schema.attributes if attribute.name == name), None)
+    value = word if kind in ("string", "enum") and not word.startswith('"') else _read(word)
+    if kind:
         outline.attributes[name] = value
         return
     is_group = name.startswith("...")
@@ -139,7 +144,16 @@ def _assign(outline: Outline, name: str, sign: str, word: str, schema: Schema) -
     outline.sizes[name] = value
 
 
+def _read(word: str) -> Any:
+    """A value as JSON or Python writes it; else the word, for the caller to refuse."""
+    for reader in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            value = reader(word)
+            return tuple(value) if isinstance(value, list) else value
+    return word
+
+
 def _show(value: Any) -> str:
     if isinstance(value, str) and value.isidentifier():
-        return value if value not in ("true", "false", "null", "NaN", "Infinity") else f'"{value}"'
+        return value
     return json.dumps(value, separators=(",", ":"))

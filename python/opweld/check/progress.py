@@ -41,8 +41,12 @@ class Progress:
                 self._draw(f"{place}: {counts}"[: shutil.get_terminal_size().columns - 1])
 
     def close(self) -> None:
-        if self._stream is not None:
-            self._draw("") if self._stream.isatty() else print(file=self._stream, flush=True)
+        if self._stream is None:
+            return
+        if self._stream.isatty():
+            self._draw("")
+        elif self._done:
+            print(file=self._stream, flush=True)
 
     def _draw(self, line: str) -> None:
         print(f"\r\x1b[K{line}", end="", file=self._stream, flush=True)

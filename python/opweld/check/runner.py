@@ -107,7 +107,11 @@ class Runner:
     def _targets(self, schema: Schema, engine: str) -> Iterator[Target]:
         for device in ("cpu", "cuda"):
             kernels = [k for k, info in enumerate(schema.kernels) if info.device == device]
-            if not kernels or not wanted(device, self.options.devices):
+            if not wanted(device, self.options.devices):
+                continue
+            if not kernels and device in self.options.devices:
+                self.report.skip(Target(schema.name, engine, device), "", "it has no CUDA kernel")
+            if not kernels:
                 continue
             choices = [*reversed(kernels), *[ANY_KERNEL] * (len(kernels) > 1)]
             for kernel in choices if engine == NATIVE else [ANY_KERNEL]:

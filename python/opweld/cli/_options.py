@@ -11,10 +11,9 @@ import opweld
 from opweld.formats.folder import Generated
 
 
-def add_library(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "path", nargs="?", help="a folder, a source file or a library (default: the built-in one)"
-    )
+def add_library(parser: argparse.ArgumentParser, has_op: bool = False) -> None:
+    what = "a folder, a source file or a library (default: the built-in one)"
+    parser.add_argument("path", nargs="?", type=_path if has_op else str, help=what)
     add_flags(parser)
 
 
@@ -28,14 +27,25 @@ def load_library(options: argparse.Namespace) -> opweld.Library:
     return opweld.load(options.path or opweld.library_path(), flags=options.flag)
 
 
+def _path(word: str) -> str:
+    for schema in (operator.schema for operator in opweld.ops):
+        if word in (schema.name, schema.snake_name) and not Path(word).exists():
+            raise argparse.ArgumentTypeError(
+                f"{word} does not exist; the built-in operator of that name is --op {word}"
+            )
+    return word
+
+
 def check_domain(domain: str) -> None:
     if not re.fullmatch(r"[A-Za-z_]\w*", domain, re.ASCII):
         raise opweld.Error(f"a domain is letters, digits and underscores, got {domain!r}")
+    if domain == opweld.builtin().domain:
+        raise opweld.Error(f"the domain {domain!r} is the built-in operators'; set --domain")
 
 
 def add_selection(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     """Returns the group of options that narrow the run."""
-    add_library(parser)
+    add_library(parser, has_op=True)
     group = parser.add_argument_group("to narrow the run; each may be repeated")
     for name in ("op", "kernel"):
         group.add_argument(f"--{name}", dest=f"{name}s", action="append", metavar="NAME")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
 import importlib.util
+import sys
 from pathlib import Path
 
 import opweld
@@ -36,10 +38,12 @@ def run(options: argparse.Namespace) -> int:
     choices = {name: value for name in names if (value := getattr(options, name)) is not None}
     peer = Path(options.against or "").name
     timings: list[Timing] = []
-    for timing in bench(library, **choices):
-        if options.json != "-":
-            print("\n" * bool(timings) + describe(timing, peer), flush=True)
-        timings.append(timing)
+    # What the author's function prints must not get into the JSON.
+    with contextlib.redirect_stdout(sys.stderr if options.json == "-" else sys.stdout):
+        for timing in bench(library, **choices):
+            if options.json != "-":
+                print("\n" * bool(timings) + describe(timing, peer), flush=True)
+            timings.append(timing)
     if not timings:
         raise opweld.Error("no chosen kernel takes any of the cases; give one with --case")
     write_json(options.json, [dataclasses.asdict(timing) for timing in timings])

@@ -10,6 +10,7 @@ from pathlib import Path
 import opweld
 from opweld.build import build
 from opweld.cli._options import add_flags
+from opweld.library import is_built
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     path: Path = options.path
     if options.safety_runtime_only:
-        if path.is_file() and ".so" in path.suffixes:
+        if is_built(path):
             raise opweld.Error(f"--safety-runtime-only builds from sources, got the library {path}")
         path = build(path.expanduser(), flags=options.flag, safety_runtime_only=True)
     # Loading it shows any mistake in a definition now, instead of inside an engine.

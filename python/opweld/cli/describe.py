@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import shlex
 
 import opweld
 from opweld import reference
@@ -16,6 +18,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.path and os.path.exists(options.operator) and not os.path.exists(options.path):
+        swapped = shlex.join([options.path, options.operator])
+        raise opweld.Error(f"the operator's name comes first: opweld describe {swapped}")
     library = load_library(options)
     try:
         schema = library.operator(options.operator).schema

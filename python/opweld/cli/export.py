@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     formats = parser.add_subparsers(required=True, dest="format", metavar="FORMAT")
     for name, summary in _FORMATS.items():
         command = formats.add_parser(name, help=summary, description=f"Write {summary}.")
-        add_library(command)
+        add_library(command, has_op=True)
         add = command.add_argument
         add("--op", dest="ops", action="append", metavar="NAME", help="(default: every operator)")
         add_folder(command)

@@ -17,7 +17,7 @@ _TYPES = {"float32": "float", "float64": "double", "float16": "opweld::f16", "bo
 _TYPES |= {"bfloat16": "opweld::bf16"}
 _KINDS = {"ints": "opweld::Ints", "floats": "opweld::Floats", "string": "std::string_view"}
 _KINDS |= {"int": "int64_t", "float": "float", "bool": "bool"}
-_MEMBERS = ("about", "reference", "infer", "setup", "make_valid")
+_MEMBERS = ("about", "reference", "infer", "setup", "validate", "make_valid")
 _LONGEST_STRING = 1024
 _LONGEST_NAME = 100
 

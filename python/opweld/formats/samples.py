@@ -10,6 +10,7 @@ import numpy as np
 
 import opweld
 from opweld.check import tolerance
+from opweld.check.case import full_type_name
 from opweld.check.data import epsilon, is_float
 from opweld.check.draw import Drawer, Drawn
 from opweld.check.engines import Array
@@ -18,14 +19,12 @@ from opweld.check.sample import Oracle, Sample
 from opweld.schema import Schema, Variant
 
 _PROBES = ("values", "odd", "attributes")
-_SHORT_TYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "f64": "float64"}
 
 
 def choose_variants(schema: Schema, types: Sequence[str]) -> list[Variant]:
     """Those whose first input has one of these types; all if there are none."""
     known = schema.types("inputs", 0)
-    words = [word.strip() for text in types for word in text.split(",")]
-    wanted = [_SHORT_TYPES.get(word.replace("fp", "f"), word) for word in words]
+    wanted = [full_type_name(word.strip()) for text in types for word in text.split(",")]
     for kind in wanted:
         if kind not in known:
             raise opweld.Error(f"{schema.name}: --types takes {', '.join(known)}; got {kind!r}")

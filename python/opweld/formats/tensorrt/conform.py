@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 import opweld
-from opweld.check import data
+from opweld.check import choose_devices, data
 from opweld.check.engines import Array
 from opweld.check.engines.native import Native
 from opweld.check.judge import describe_difference, outside
@@ -49,10 +49,7 @@ def conform(
     version = operator.schema.version
     said = file.describe(version if version in file.versions else None)
     cases = read_golden(golden) if golden else {}
-    available = Native(library).devices()
-    for device in set(devices) - set(available):
-        raise opweld.Error(f"the library has no {device} device here")
-    judge = _Judge(Caller(operator, said, seed), devices or available)
+    judge = _Judge(Caller(operator, said, seed), choose_devices(library, devices))
     findings = [Finding("file", "note", note) for note in said.notes if not note.startswith("The ")]
     findings += judge.interface()
     if all(finding.status != "failed" for finding in findings):
@@ -71,12 +68,8 @@ def _verdict(subject: str, faults: Sequence[str], otherwise: str) -> list[Findin
 
 class _Judge:
     def __init__(self, caller: Caller, devices: Sequence[str]) -> None:
-        self.caller, self.said, self.schema, self.devices = (
-            caller,
-            caller.said,
-            caller.schema,
-            devices,
-        )
+        self.caller, self.devices = caller, devices
+        self.said, self.schema = caller.said, caller.schema
         own = [
             {n: t for n, t in zip(caller.names, v.inputs, strict=True) if n}
             for v in self.schema.variants
