@@ -1,23 +1,15 @@
-"""The docs' code is current, and runs."""
+"""The docs are current, and the programs that they show in full run."""
 
 import itertools
 import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from pages import BLOCK, DOCS, ROOT, blocks
 
 import opweld
-
-ROOT = Path(__file__).resolve().parents[2]
-DOCS = ROOT / "docs"
-BLOCK = re.compile(r"(?:<!-- source: (\S+) -->\n)?^```(\w*)\n(.*?)^```$", re.S | re.M)
-
-
-def blocks(page, language):
-    return [code for _, own, code in BLOCK.findall(page.read_text()) if own == language]
 
 
 def follow(page, folder, save):
@@ -52,13 +44,6 @@ def test_links_lead_somewhere():
 def test_the_operator_reference_is_current(command):
     is_current = command("list", "--markdown")[1] == (DOCS / "operators.md").read_text()
     assert is_current, "regenerate it: ./run opweld list --markdown > docs/operators.md"
-
-
-def test_the_python_page_runs(monkeypatch):
-    monkeypatch.chdir(ROOT / "examples")
-    code = "\n".join(blocks(DOCS / "python.md", "python"))
-    assert "assert" in code
-    exec(code, {"__name__": "docs"})
 
 
 def test_every_block_of_the_readme_runs():
