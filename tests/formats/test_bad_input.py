@@ -21,7 +21,7 @@ def operator(**keys):
 
 REFUSED = [
     ("yaml", "", "name: expected the plugin's name, got nothing"),
-    ("yaml", "name: [", "cannot read it as YAML"),
+    ("yaml", "name: a\n\tb: c", "cannot read it as YAML: line 2, column 1: "),
     ("yaml", "name: a\nname: b", "'name' is given twice"),
     ("yaml", "name: !!python/object/apply:os.getcwd []", "name: expected"),
     ("yaml", BOMB, "more than 100,000 values"),

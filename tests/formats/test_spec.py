@@ -34,6 +34,12 @@ def test_every_operator_keeps_to_its_own_description(features, formats, run, tmp
             )
 
 
+def test_the_tolerances_cover_the_types_that_no_case_has(features, run, tmp_path):
+    case = "--case=...=[2] k=64 n=3 x:float32"
+    run("export", "tensorrt-spec", features.path, "--op=Project", case, "-o", tmp_path)
+    run("check", features.path, "--spec", *tmp_path.glob("*.yaml"), "--device=cpu")
+
+
 def test_export_lists_what_the_format_cannot_say(features, command, tmp_path):
     _, out, _ = command("export", "tensorrt-spec", features.path, "-o", tmp_path)
     for loss in (

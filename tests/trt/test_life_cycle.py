@@ -1,5 +1,6 @@
 """Every feature of a definition, from createPlugin to enqueue, in opweld's host."""
 
+import dataclasses
 import itertools
 import pickle
 import shutil
@@ -10,6 +11,7 @@ import pytest
 from trt.harness import assert_same, define, deploy, execute, like, needs_cuda_kernels, ramp, run
 
 import opweld
+from opweld.tensorrt.fields import BYTES, Field, field
 from opweld.tensorrt.host import CHANNELS_LAST, VECTORIZED, Creator, Refusal, Tensor
 
 
@@ -162,6 +164,20 @@ def test_the_file_saves_what_the_copy_in_the_host_loads(features, safety):
     engine = define(operator, "cuda", safety).build(like(x))
     context = Creator.of(operator, device="cpu", safety=safety).load(engine).attach()
     assert_same(execute(context, engine, [x], "cpu"), operator(x))
+
+
+def test_the_saved_fields_of_format_1_always_load(features, safety, pytestconfig):
+    """Engine files hold them. The words: the format, no omitted input, x's rank, a checksum."""
+    state = (pytestconfig.rootpath / "tests/cpp/fixtures/project.opwd").read_bytes()
+    saved = (
+        Field("opweld_state", BYTES, np.frombuffer(state, np.uint8)),
+        field("opweld_inputs", np.int32([1, 0, 2, 231360402])),
+    )
+    x = np.float32([[1, 2]])
+    engine = define(features.ops.project, safety=safety, w=ramp(2, 3)).build(like(x))
+    creator = Creator.of(features.ops.project, device="cpu", safety=safety)
+    context = creator.load(dataclasses.replace(engine, saved=saved)).attach()
+    assert_same(execute(context, engine, [x], "cpu"), np.float32([[9, 12, 15]]))
 
 
 def test_contexts_run_on_their_own_threads(features, device, safety):

@@ -131,7 +131,7 @@ def _assign(outline: Outline, name: str, sign: str, word: str, schema: Schema) -
         return
 
     kind = next((attribute.kind for attribute in schema.attributes if attribute.name == name), None)
-    value = word if kind in ("string", "enum") and not word.startswith('"') else _read(word)
+    value: Any = word if kind in ("string", "enum") and not word.startswith('"') else _read(word)
     if kind:
         outline.attributes[name] = value
         return

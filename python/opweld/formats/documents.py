@@ -159,6 +159,10 @@ def read_yaml(path: Path) -> Entry:
         return Entry(None if root is None else build(root, 0), path)
     except RecursionError:
         raise _too_deep(path) from None
+    except yaml.MarkedYAMLError as error:
+        place = f"line {error.problem_mark.line + 1}, column {error.problem_mark.column + 1}"
+        reason = ", ".join(filter(None, [error.context, error.problem]))
+        raise Error(f"{path}: cannot read it as YAML: {place}: {reason}") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise Error(f"{path}: cannot read it as YAML: {error}") from None
 

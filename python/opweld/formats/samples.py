@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,6 +65,19 @@ def with_results(samples: Sequence[Sample], notes: list[str]) -> list[Sample]:
         except Skipped as reason:
             notes.append(f"A case has no golden data, since {reason}")
     return kept
+
+
+def in_other_types(samples: Sequence[Sample], variants: Sequence[Variant]) -> list[Sample]:
+    """The first sample's case in each variant that has no sample, where the reference takes it."""
+    first, found = samples[0], []
+    for variant in set(variants) - {sample.variant for sample in samples}:
+        types = tuple(
+            old and new for old, new in zip(first.case.types, variant.inputs, strict=True)
+        )
+        with contextlib.suppress(Skipped):
+            results(sample := first.oracle.sample(replace(first.case, types=types)))
+            found.append(sample)
+    return found
 
 
 def results(sample: Sample) -> list[Array]:

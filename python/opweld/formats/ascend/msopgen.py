@@ -96,7 +96,7 @@ def _is_optional(entry: Entry) -> bool:
 
 def _tensor(entry: Entry, made: Description) -> Tensor:
     made.notes += entry.unknown_keys(("name", "param_type", "format", "type"))
-    if others := sorted({item.text() for item in entry["format"].split()} - {"ND"}):
+    if others := sorted({item.text().strip().upper() for item in entry["format"].split()} - {"ND"}):
         text = f"tensors are dense and row-major, so {others!a} is not kept"
         made.notes.append(entry["format"].says(text))
     return Tensor(entry["name"].name(), optional=_is_optional(entry))

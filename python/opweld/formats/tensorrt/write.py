@@ -228,7 +228,9 @@ class _Writer:
     def _tolerances(self, computed: Sequence[Sample]) -> dict[str, float]:
         found: dict[str, float] = {}
         is_stated = all(info.atol is not None for info in self.schema.results)
-        for sample in self.drawn if is_stated else computed:
+        # The file's tolerances hold for all of its types, also those that no case has.
+        others = samples.in_other_types(self.drawn, self.variants)
+        for sample in self.drawn + others if is_stated else [*computed, *others]:
             pairs = [samples.tolerance_of(sample, i) for i in range(len(self.schema.results))]
             keys = grammar.TOLERANCE_KEYS[precision(sample.variant.inputs + sample.variant.outputs)]
             for key, column in zip(keys, zip(*pairs, strict=True), strict=True):
