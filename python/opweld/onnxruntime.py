@@ -13,14 +13,16 @@ import onnxruntime
 from opweld._native._core import Error
 from opweld.library import Loadable, Operator, as_library, builtin
 from opweld.schema import by_member_name
+from opweld.tensorrt import identity
 
 if TYPE_CHECKING:
     import onnx
 
 # An extent is a number, a name, or None if nothing is known of it.
 Shape = Sequence[int | str | None]
-# A type's NumPy name, alone (any rank) or with a shape; None for an optional input left out.
-Input = str | tuple[str, Shape | None] | None
+Type = str | type | np.dtype[Any]
+# A type, alone (any rank) or with a shape; None for an optional input left out.
+Input = Type | tuple[Type, Shape | None] | None
 
 # Old enough for every ONNX Runtime that opweld supports.
 IR_VERSION = 9
@@ -29,6 +31,8 @@ ONNX_OPSET = 20
 
 def register(options: onnxruntime.SessionOptions, library: Loadable | None = None) -> None:
     """Let sessions made with these options run a library's operators, by default the built-in."""
+    if not hasattr(options, "register_custom_ops_library"):
+        raise Error(f"expected onnxruntime.SessionOptions first, got {type(options).__name__}")
     found = builtin() if library is None else as_library(library)
     options.register_custom_ops_library(str(found.path))
 
@@ -54,8 +58,8 @@ def make_model(
         raise Error(f"{schema.name}: there is no input {min(unknown)!r} to be a constant")
     if len(inputs) > len(free):
         raise Error(f"{schema.name}: expected up to {len(free)} inputs, got {len(inputs)}")
-    given = {
-        name: (spec, None) if isinstance(spec, str) else spec
+    given: dict[str, Any] = {
+        name: spec if isinstance(spec, tuple | list) else (spec, None)
         for name, spec in zip(free, inputs, strict=False)
         if spec is not None
     }
@@ -64,7 +68,7 @@ def make_model(
     instance = operator.bind(**attributes)
     variant = schema.variants[instance.variant([types.get(t.name) for t in schema.inputs])]
 
-    def declare(name: str, dtype: str, shape: Shape | None) -> Any:
+    def declare(name: str, dtype: Type, shape: Shape | None) -> Any:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         return helper.make_tensor_value_info(name, element, shape)
 
@@ -93,13 +97,18 @@ def make_node(
     """A call of the operator. Its model must import the operator's domain."""
     from onnx import helper
 
-    schema, attributes = operator.schema, by_member_name(attributes)
+    schema = operator.schema
+    values = {key: value for key, value in by_member_name(attributes).items() if value is not None}
+    kinds = {declared.name: declared.kind for declared in schema.attributes}
+    operator.bind(**values)  # ONNX Runtime would drop a misspelt one without a word
+    for weight in values.keys() - kinds.keys():
+        raise Error(f"{schema.name}: expected attributes, got the input {weight!r}")
     node = helper.make_node(schema.model_name, inputs, outputs, name, domain=schema.domain)
-    node.attribute.extend(
-        _make_attribute(declared.name, declared.kind, attributes[declared.name])
-        for declared in schema.attributes
-        if attributes.get(declared.name) is not None
-    )
+    node.attribute.extend(_make_attribute(key, kinds[key], value) for key, value in values.items())
+    # By these TensorRT's parser finds the operator.
+    _, version, namespace = identity(operator)
+    node.attribute.append(helper.make_attribute("plugin_namespace", namespace))
+    node.attribute.append(helper.make_attribute("plugin_version", version))
     return node
 
 

@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 import sys
@@ -326,3 +327,17 @@ def test_bad_arguments(capsys, monkeypatch):
     assert main(["doctor", "a.onnx"]) == 2
     assert "pip install onnx" in capsys.readouterr().err
     assert main(["doctor"]) == 0
+
+
+def test_a_node_of_make_node_is_checked_and_found_by_both_engines(features, command, tmp_path):
+    make_node = functools.partial(opweld.onnxruntime.make_node, opweld.ops.max_pool, ["x"], ["y"])
+    with pytest.raises(opweld.Error, match="unknown attribute 'stride'"):
+        make_node({"kernel_shape": [2], "stride": [2]})
+    with pytest.raises(opweld.Error, match="attribute 'kernel_shape' must be"):
+        make_node({"kernel_shape": [1.5]})
+
+    # Its version is 2, and TensorRT's parser asks for 1 unless the node says otherwise.
+    model = opweld.onnxruntime.make_model(features.ops.running_sum, [np.float32])
+    onnx.save(model, tmp_path / "model.onnx")
+    status, output, _ = command("doctor", tmp_path / "model.onnx", features.path)
+    assert status == 0, output

@@ -211,6 +211,7 @@ def _pool(index: _Index, number: int) -> _Match | None:
         if skips or given.get("ceil_mode") or max(given.get("dilations", [1])) > 1:
             return None
         given.pop("pads", None)
+    given.pop("storage_order", None)  # of the indices
     given["auto_pad"] = given.get("auto_pad") or None
     return _Match(ops.max_pool if node.op_type == "MaxPool" else ops.avg_pool, node.input, given)
 
