@@ -27,6 +27,7 @@ from opweld.check.trial import SHAPE_PROBES, Abilities, Finding, Stage, Target, 
 _PATIENCE_TO_LOAD = 60
 _PATIENCE_IN_ENGINE = 12
 _PATIENCE_IN_REFERENCE = 6
+_PATIENCE_AT_FIRST_ON_GPU = 6  # that call makes a context, opens libraries and compiles PTX
 _LARGE = 1 << 23  # elements for each timeout
 _SHOWN_ELEMENTS = 12
 
@@ -71,6 +72,8 @@ class Worker:
         patience = 1 if self._name == NATIVE else _PATIENCE_IN_ENGINE
         if target.kernel == len(drawer.schema.kernels) - 1:
             patience = _PATIENCE_IN_REFERENCE
+        if target.device == "cuda" and all(target != passed for passed, _ in self._passed):
+            patience = max(patience, _PATIENCE_AT_FIRST_ON_GPU)
         is_plain_first = trial.probe not in SHAPE_PROBES and trial.saved is None
         self._enter(Stage("values" if is_plain_first else trial.probe, patience=patience))
 
