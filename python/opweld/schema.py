@@ -26,6 +26,22 @@ class TensorInfo:
     atol: float | None
     follows: tuple[str, ...]  # the inputs whose order of dimensions in memory it may take
 
+    def items(self) -> list[str]:
+        """The dimensions and groups of its shape string, without spaces."""
+        items, depth = [""], 0
+        for letter in self.shape.strip()[1:-1]:
+            depth += (letter == "(") - (letter == ")")
+            if letter == "," and depth == 0:
+                items.append("")
+            else:
+                items[-1] += letter.strip()
+        return list(filter(None, items))
+
+    @property
+    def is_flattened(self) -> bool:
+        """A weight of one dimension, which as a constant may come in any shape."""
+        return self.weight and [is_group(item) for item in self.items()] == [False]
+
     def notes(self) -> list[str]:
         notes = ["optional" * self.optional, "may be a constant" * self.weight, self.doc]
         if self.follows:
@@ -149,6 +165,11 @@ class Schema:
             "\n    ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines
         ]
         return "\n\n".join(filter(None, [self.summary, *blocks]))
+
+
+def is_group(item: str) -> bool:
+    """Whether an item of a shape string is "..." or "...a", and no expression."""
+    return item.startswith("...") and f"a{item[3:]}".isidentifier()
 
 
 def by_member_name(keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -150,7 +149,7 @@ def _output_shapes(
 ) -> list[tuple[int, ...]]:
     high = [tensor.shape if tensor else None for tensor in tensors]
     for index, (info, tensor) in enumerate(zip(schema.inputs, tensors, strict=True)):
-        if tensor and tensor.is_constant and info.weight and is_flat(info.shape):
+        if tensor and tensor.is_constant and info.is_flattened:
             high[index] = (-1,)  # such a constant may have any shape
     low = [shape and tuple(max(extent, 0) for extent in shape) for shape in high]
     lows, highs, _ = instance.bound(low, high)
@@ -161,8 +160,3 @@ def _output_shapes(
         )
         for info, *bounds in zip(schema.outputs, lows, highs, strict=True)
     ]
-
-
-def is_flat(shape: str) -> bool:
-    """Whether a shape string has one dimension."""
-    return "..." not in shape and "," not in re.sub(r"\(.*?\)", "", shape) and shape != "[]"

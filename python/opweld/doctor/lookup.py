@@ -10,7 +10,7 @@ from onnx import AttributeProto
 
 from opweld import Operator
 from opweld.doctor.findings import Problem, Verdict, nearest
-from opweld.doctor.fit import Fit, fit, is_flat
+from opweld.doctor.fit import Fit, fit
 from opweld.doctor.graph import Node, standard_names
 from opweld.schema import Schema, Variant
 from opweld.tensorrt.fields import PLUGIN_TYPES
@@ -186,7 +186,7 @@ def _lost_in_the_parser(node: Node, schema: Schema, fitted: Fit) -> Iterator[Pro
         weight = fitted.inputs[info.name]
         if weight.dtype not in _FIELD_TYPES:
             yield Problem("attribute", f"the parser takes no tensor attribute of {weight.dtype}")
-        if not is_flat(info.shape) and f"{info.name}_shape" not in node.attributes:
+        if not info.is_flattened and f"{info.name}_shape" not in node.attributes:
             yield Problem(
                 "attribute",
                 f"the parser drops the shape of {info.name!r}; add the attribute "

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import opweld
 from opweld.formats.description import MOST_RANK
-from opweld.schema import AttributeInfo
+from opweld.schema import AttributeInfo, is_group
 from opweld.tape import Opcode, Step, Tape
 
 Ranks = tuple[int, ...]  # -1 for an absent input
@@ -149,7 +149,7 @@ class _Search:
 
     def _rank_sets(self) -> list[Ranks]:
         schema = self.operator.schema
-        shapes = [shape_items(info.shape) for info in schema.inputs]
+        shapes = [info.items() for info in schema.inputs]
         groups = sorted({item for shape in shapes for item in shape if is_group(item)})
         presences = [(True, False) if info.optional else (True,) for info in schema.inputs]
         if (MOST_RANK + 1) ** len(groups) * math.prod(map(len, presences)) > _MOST_RANK_SETS:
@@ -164,21 +164,6 @@ class _Search:
             for present in itertools.product(*presences):
                 found.add(tuple(r if p else -1 for r, p in zip(ranks, present, strict=True)))
         return sorted(ranks for ranks in found if max(ranks) <= MOST_RANK)
-
-
-def shape_items(shape: str) -> list[str]:
-    items, depth = [""], 0
-    for letter in shape.strip()[1:-1]:
-        depth += (letter == "(") - (letter == ")")
-        if letter == "," and depth == 0:
-            items.append("")
-        else:
-            items[-1] += letter.strip()
-    return list(filter(None, items))
-
-
-def is_group(item: str) -> bool:
-    return item.startswith("...") and f"a{item[3:]}".isidentifier()
 
 
 def _changed(values: Values, index: int, others: Sequence[Any]) -> list[Values]:

@@ -100,7 +100,9 @@ def tolerance_of(sample: Sample, index: int) -> tuple[float, float]:
     rtol = _rounded_up(3 * epsilon(kind)) if info.rtol is None else info.rtol
     if info.atol is not None:
         return info.atol, rtol
-    rest = tolerance.at_most(sample, index) - rtol * tolerance.finite_size(sample.expected[index])
+    with np.errstate(all="ignore"):  # a result may be infinite
+        allowed = tolerance.at_most(sample, index)
+    rest = allowed - rtol * tolerance.finite_size(sample.expected[index])
     return _rounded_up(float(np.max(rest, initial=0))), rtol
 
 

@@ -18,7 +18,7 @@ from opweld.check.sample import Oracle, Sample
 from opweld.formats.cpp import shortest
 from opweld.formats.description import Attribute, Description, Range, Tensor
 from opweld.formats.expressions import Ref, substitute
-from opweld.formats.rules import is_group, shape_items
+from opweld.schema import is_group
 
 Shape = tuple[int, ...]
 
@@ -104,10 +104,8 @@ class Caller:
             if name not in call.shapes:
                 yield None
                 continue
-            items = shape_items(info.shape)
-            is_flat = info.weight and len(items) == 1 and not is_group(items[0])
             size = math.prod(call.shapes[name])
-            yield kind, (size,) if is_flat else call.shapes[name]
+            yield kind, (size,) if info.is_flattened else call.shapes[name]
 
     def sample(self, call: Call, make: Callable[[int, str, Shape], Array]) -> Sample:
         """`make` gives the data of an input from its index, type and shape."""
