@@ -41,11 +41,14 @@ inline std::vector<paddle::Tensor> run_on_paddle(const Instance& instance,
   results.reserve(op.output_count);
   void* outputs[OPWELD_MAX_TENSORS];
   for (int i = 0; i < op.output_count; ++i) {
-    results.push_back(paddle_empty(plan.outputs[i], instance.output_type(plan, i), place));
-    outputs[i] = address(results.back());
-    if (plan.device.type == OPWELD_CPU) {
-      prefer_huge_pages(outputs[i], instance.output_type(plan, i), plan.outputs[i]);
+    const OpweldType type = instance.output_type(plan, i);
+    if (type.code == OPWELD_UINT && type.bits > 8) {
+      refuse(op, std::string("output '") + op.outputs[i]->name + "' is " + type_name(type) +
+                     ", and Paddle cannot make such a tensor");
     }
+    results.push_back(paddle_empty(plan.outputs[i], type, place));
+    outputs[i] = address(results.back());
+    if (plan.device.type == OPWELD_CPU) prefer_huge_pages(outputs[i], type, plan.outputs[i]);
   }
   // Paddle reuses GPU memory in stream order, so this may be freed once the work is enqueued.
   paddle::Tensor workspace;

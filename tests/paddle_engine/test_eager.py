@@ -128,3 +128,19 @@ def test_registering_again(features, tmp_path):
     other.write_bytes(features.path.read_bytes() + b"\0")
     with pytest.raises(opweld.Error, match=r"features_\w+_v1 is already registered from"):
         opweld.paddle.register(opweld.load(other))
+
+
+def test_a_type_that_paddle_lacks_is_refused_and_is_no_failure(tmp_path):
+    (tmp_path / "wide.cpp").write_text("""
+        #include <opweld/op.hpp>
+        struct Wide {
+          opweld::In<float> x{"x", "[n]"};
+          opweld::Out<uint32_t> y{"y", "[]"};
+          void reference() const { y[0] = 1; }
+        };
+        OPWELD_OP(Wide, "wide");""")
+    library = opweld.load(tmp_path, flags=["-O0"])
+    with pytest.raises(ValueError, match="Wide: output 'y' is uint32, and Paddle cannot make"):
+        opweld.paddle.register(library).wide(paddle.ones([2]))
+    report = opweld.check.check(library, engines="paddle", probes="values")
+    assert {result.reason for result in report.results} == {"Paddle cannot make a tensor of uint32"}

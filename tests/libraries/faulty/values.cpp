@@ -181,7 +181,9 @@ struct TakesNothing : Scan {
 OPWELD_OP(TakesNothing, "faulty");
 
 // As `opweld import` leaves it.
-struct IsNotWritten : Scan {
+struct IsNotWritten {
+  opweld::In<float> x{"x", "[n]"};
+  opweld::Out<float> y{"y", "[n]"};
   void reference() const { throw opweld::Error("the arithmetic is not written yet"); }
 };
 OPWELD_OP(IsNotWritten, "faulty");

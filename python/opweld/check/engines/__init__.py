@@ -40,6 +40,11 @@ class Node:
     constants: Mapping[str, Array]  # weights that never change; an engine may ignore this
     kernel: int = ANY_KERNEL  # only the native engine can choose
 
+    def output_types(self) -> tuple[str, ...]:
+        kinds = [None if x is None else x.dtype.name for x in self.inputs]
+        index = self.operator.bind(**self.attributes).variant(kinds)
+        return self.operator.schema.variants[index].outputs
+
 
 class Engine(abc.ABC):
     """Any method raises `Skipped(reason)` for what the engine cannot do. Other errors fail."""

@@ -13,7 +13,7 @@ import paddle
 
 import opweld
 import opweld.paddle
-from opweld.check.engines import Array, Engine, Function, Inputs, Node
+from opweld.check.engines import Array, Engine, Function, Inputs, Node, Skipped
 
 
 def to_paddle(array: Array, device: str = "cpu") -> Any:
@@ -73,6 +73,9 @@ class Paddle(Engine):
         return call
 
     def _bind(self, node: Node) -> Callable[..., Any]:
+        kinds = [x.dtype.name for x in node.inputs if x is not None] + list(node.output_types())
+        for kind in sorted({"uint16", "uint32", "uint64"}.intersection(kinds)):
+            raise Skipped(f"Paddle cannot make a tensor of {kind}")
         function = getattr(self._ops, node.operator.schema.snake_name)
         return functools.partial(function, **node.attributes)
 

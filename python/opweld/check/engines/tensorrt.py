@@ -29,9 +29,7 @@ def _describe(node: Node, inputs: Inputs) -> list[host.Tensor]:
 
 def _define(node: Node) -> host.Plugin:
     schema = node.operator.schema
-    kinds = [None if x is None else x.dtype.name for x in node.inputs]
-    variant = schema.variants[node.operator.bind(**node.attributes).variant(kinds)]
-    used = [tensor.dtype for tensor in _describe(node, node.inputs)] + list(variant.outputs)
+    used = [tensor.dtype for tensor in _describe(node, node.inputs)] + list(node.output_types())
     if foreign := next((kind for kind in used if kind not in PLUGIN_TYPES), None):
         raise Skipped(f"TensorRT's plugins take no {foreign}")
     omitted = [info.name for info, x in zip(schema.inputs, node.inputs, strict=True) if x is None]

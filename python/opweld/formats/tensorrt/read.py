@@ -34,7 +34,7 @@ _KEYS = {
     *("golden_io_path", "golden_reference_script", *_INPUT_KEYS, *_ATTRIBUTE_KEYS),
     *itertools.chain(*grammar.TOLERANCE_KEYS.values()),
 }
-_TENSOR_TYPES = (*grammar.TYPES, "uint8", "bool")
+_TENSOR_TYPES = (*grammar.TYPES, "uint8", "bool", "float64", "int16", "uint16", "uint32", "uint64")
 _ELEMENT_TYPES = (*grammar.TYPES, "int16", "float64", "char")
 _MOST_CONDITIONS = 256
 
