@@ -118,7 +118,7 @@ def test_right_operators_pass(faulty, device):
 
 def test_only_the_faulty_kernel_is_blamed(report):
     blamed = {failure.operator for failure in report.failures if failure.kernel == "reference"}
-    assert blamed == {"FalselyIndependent", "ForgetsCount"}
+    assert blamed == {"FalselyIndependent", "ForgetsCount", "IsNotWritten"}
 
 
 def test_the_run_goes_on_after_a_crash(report):
