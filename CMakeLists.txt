@@ -37,8 +37,10 @@ add_library(opweld_headers INTERFACE)
 target_include_directories(opweld_headers INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_BINARY_DIR}/include>"
   $<INSTALL_INTERFACE:include>)
-# A flag, not a compile feature: CMake 3.25.1 does not know that nvcc has C++20.
-target_compile_options(opweld_headers INTERFACE -std=c++20)
+# A user's C++ may be newer. nvcc gets a flag, since CMake 3.25.1 does not know that it has C++20.
+target_compile_features(opweld_headers INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
+target_compile_options(opweld_headers INTERFACE $<BUILD_INTERFACE:-std=c++20>
+  $<INSTALL_INTERFACE:$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>>)
 target_link_libraries(opweld_headers INTERFACE ${CMAKE_DL_LIBS})
 
 file(GLOB core_sources CONFIGURE_DEPENDS src/*.cpp)

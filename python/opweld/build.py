@@ -182,6 +182,8 @@ def build(path: Path, *, flags: Sequence[str] = (), safety_runtime_only: bool = 
 
 def _nvcc_command(nvcc: str, flags: Sequence[str]) -> list[str]:
     command = [nvcc, "--expt-relaxed-constexpr", "--threads", "0"]
+    if host_compiler := os.environ.get("CUDAHOSTCXX"):
+        command += ["-ccbin", host_compiler]
     for flag in flags:
         command += [flag] if flag.startswith(("-D", "-U", "-I", "-O")) else ["-Xcompiler", flag]
     chosen = os.environ.get("OPWELD_CUDA_ARCHITECTURES") or DEFAULT_ARCHITECTURES

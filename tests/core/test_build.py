@@ -164,6 +164,15 @@ def test_missing_tools_are_named(workshop, monkeypatch):
         opweld.load(workshop)
 
 
+def test_without_nvcc_the_cpu_part_is_built(write_fill, workshop, monkeypatch, command):
+    write_fill()
+    (workshop / "kernel.cu").touch()
+    monkeypatch.setenv("CUDACXX", "none")
+    status, _, errors = command("build", workshop, "--flag=-O0")
+    assert status == 0
+    assert errors == f"opweld: warning: nvcc was not found, so {workshop} gets no CUDA kernels\n"
+
+
 def binutils(*arguments):
     if shutil.which(arguments[0]) is None:
         pytest.skip("needs binutils")

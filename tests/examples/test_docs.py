@@ -77,15 +77,18 @@ def test_the_c_and_cpp_programs_run(tmp_path):
     if shutil.which("cmake") is None:
         pytest.skip("needs cmake")
     shutil.copytree(ROOT / "examples" / "row_mean", tmp_path / "row_mean")
-    (tmp_path / "CMakeLists.txt").write_text(*blocks(DOCS / "cpp.md", "cmake"))
+    in_c = """
+        enable_language(C)
+        add_executable(in_c caller.c)
+        target_compile_options(in_c PRIVATE -std=c99 -Wall -Werror)
+        target_link_libraries(in_c PRIVATE opweld::headers)"""
+    (tmp_path / "CMakeLists.txt").write_text(blocks(DOCS / "cpp.md", "cmake")[0] + in_c)
     (tmp_path / "caller.cpp").write_text(*blocks(DOCS / "cpp.md", "cpp"))
     (tmp_path / "caller.c").write_text(*blocks(DOCS / "c-abi.md", "c"))
 
     def run(*command):
         return subprocess.check_output(command, cwd=tmp_path, text=True)
 
-    prefix = opweld.cmake_prefix()
-    run("cmake", ".", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", ".", f"-DCMAKE_PREFIX_PATH={opweld.cmake_prefix()}")
     run("cmake", "--build", ".")
-    run("cc", "-std=c99", "-Wall", "-Werror", f"-I{prefix}/include", "caller.c", "-ldl")
-    assert run("./caller") == run("./a.out") == "4 14\n"
+    assert run("./caller") == run("./in_c") == "4 14\n"
