@@ -288,11 +288,7 @@ void run_slabs(const Problem<T, kForm>& p, Rank<kWords> /*rank*/, const Cuda& gp
   using Block = Slice<T, kForm, kWords>;
   constexpr auto kProject = project_slices<T, kForm, kWords>;
   static_assert(Block::bytes_for(kSlab) <= 99 << 10);
-  cuda::per_device([](int /*device*/) {
-    cuda::check(cudaFuncSetAttribute(kProject, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                     Block::bytes_for(kSlab)));
-    return 0;
-  });
+  cuda::allow_shared_bytes<kProject>(Block::bytes_for(kSlab));
   const auto ranks = static_cast<int>(ranks_of(p.d));
   const int64_t even = ceil_div(p.tokens, ceil_div(p.tokens, kSlab));
   for (int64_t first = 0; first < p.tokens; first += even) {

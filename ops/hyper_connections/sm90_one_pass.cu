@@ -81,21 +81,15 @@ template <class T, Form kForm, int kWords>
 int clusters(const Problem<T, kForm>& p, Rank<kWords> /*rank*/) {
   const unsigned ranks = ranks_of(p.d);
   const auto ask = [ranks](int /*device*/) {
-    const auto kernel = pipeline<T, kForm, kWords>;
+    constexpr auto kKernel = pipeline<T, kForm, kWords>;
     constexpr int kThreads = Crew<kForm, kWords>::kThreads;
     constexpr int kBytes = sizeof(Shared<kForm, kWords>);
     cudaFuncAttributes compiled{};
-    cuda::check(cudaFuncGetAttributes(&compiled, kernel));
+    cuda::check(cudaFuncGetAttributes(&compiled, kKernel));
     if (compiled.maxThreadsPerBlock < kThreads) return 0;
-    cuda::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
-    cuda::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
-    cudaLaunchAttribute attributes[2];
-    const cudaLaunchConfig_t config =
-        cuda::Launch{ranks, kThreads, kBytes, ranks}.config(nullptr, false, attributes);
-    int count = 0;
-    // A partition of a GPU may refuse the cluster size outright.
-    if (cudaOccupancyMaxActiveClusters(&count, kernel, &config) != cudaSuccess) cudaGetLastError();
-    return count;
+    cuda::allow_shared_bytes<kKernel>(kBytes);
+    cuda::check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
+    return cuda::resident_clusters(kKernel, {ranks, kThreads, kBytes, ranks});
   };
   return cuda::per_device<kMostRanks>(ask, ranks - 1);
 }
