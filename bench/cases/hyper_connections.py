@@ -38,7 +38,7 @@ def make_case(name, d, tokens, dtype, device, peers):
         inputs,
         getattr(torch.ops.opweld, name),
         peers,
-        {"serving kernels": known[tokens]} if tokens in known else {},
+        {"serving kernels": known[tokens]} if tokens in known and dtype == "bfloat16" else {},
     )
 
 
@@ -46,7 +46,7 @@ def cases(device, sweep):
     sizes = list(itertools.product([4096, 7168], SWEEP if sweep else TOKENS[device], ["bfloat16"]))
     if sweep:
         sizes += itertools.product(OTHER_WIDTHS, [3, 77, 1000, 5000], ["bfloat16"])
-        sizes += itertools.product([4096, 7168], [3, 77, 1000, 5000], ["float16"])
+        sizes += itertools.product([4096, 7168], [3, 77, 1000, 5000], ["float16", "float32"])
     for name in NAMES:
         # HcPre and HcPreNorm share one function, and each should start with static shapes.
         torch.compiler.reset()

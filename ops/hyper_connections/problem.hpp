@@ -81,61 +81,88 @@ OPWELD_HD inline double inverse_rms(double squares, int64_t count, float eps) {
   return 1 / std::sqrt(squares / static_cast<double>(count) + eps);
 }
 
+// Who works on a token's coefficients. In a team of several, each takes every `kSize`th item.
+struct Alone {
+  static constexpr int kSize = 1;
+  OPWELD_HD static int member() { return 0; }
+  OPWELD_HD static void meet() {}
+};
+
+template <class Team, class Size, class Work>
+OPWELD_HD inline void share_out(Size count, const Work& work) {
+  for (int i = Team::member(); i < count; i += Team::kSize) work(i);
+  Team::meet();
+}
+
 // Divides each row of a matrix, or each column, by its sum plus `eps`.
-template <class Size>
+template <class Team, class Size>
 OPWELD_HD inline void normalise(double* matrix, Size m, bool rows, double eps) {
   const int across = rows ? m : 1;
   const int along = rows ? 1 : m;
-  for (int i = 0; i < m; ++i) {
+  share_out<Team>(m, [&](int i) {
     double sum = eps;
     for (int j = 0; j < m; ++j) sum += matrix[i * across + j * along];
     const double share = 1 / sum;
     for (int j = 0; j < m; ++j) matrix[i * across + j * along] *= share;
-  }
+  });
 }
 
 // Turns logits into comb, in place. Double has the range that an eps of 0 needs.
 // `m` is an int, or a constant that lets the loops unroll.
-template <class Size>
+template <class Team, class Size>
 OPWELD_HD inline void sinkhorn(double* matrix, Size m, int iterations, double eps) {
-  for (double* row = matrix; row < matrix + m * m; row += int{m}) {
+  share_out<Team>(m, [&](int i) {
+    double* row = matrix + i * m;
     double top = row[0];
     for (int j = 1; j < m; ++j) top = row[j] > top ? row[j] : top;
     for (int j = 0; j < m; ++j) row[j] = std::exp(row[j] - top);
-  }
-  normalise(matrix, m, true, 0);
-  for (int i = 0; i < m * m; ++i) matrix[i] += eps;
-  normalise(matrix, m, false, eps);
+  });
+  normalise<Team>(matrix, m, true, 0);
+  share_out<Team>(m * m, [&](int i) { matrix[i] += eps; });
+  normalise<Team>(matrix, m, false, eps);
   for (int iteration = 1; iteration < iterations; ++iteration) {
-    normalise(matrix, m, true, eps);
-    normalise(matrix, m, false, eps);
+    normalise<Team>(matrix, m, true, eps);
+    normalise<Team>(matrix, m, false, eps);
   }
 }
 
-// `sums` holds a token's dot products with fn and then its sum of squares, and is used up. Writes
-// the token's coefficients, and puts the weights for mixing y in `gates`.
-template <class T, Form kForm, class Gate>
-OPWELD_HD void coefficients(const Problem<T, kForm>& p, int64_t token, double* sums, Gate* gates) {
+// `sums` holds a token's dot products with fn and then its sum of squares. Turns them into logits,
+// and puts the weights for mixing y in `gates`.
+template <class Team, class T, Form kForm, class Gate>
+OPWELD_HD void find_gates(const Problem<T, kForm>& p, int64_t token, double* sums, Gate* gates) {
   const int m = p.m;
   const double norm = inverse_rms(sums[p.logits()], p.width(), p.norm_eps);
-  for (int row = 0; row < p.logits(); ++row) {
+  share_out<Team>(p.logits(), [&](int row) {
     sums[row] = sums[row] * norm * p.scale[row < 2 * m ? row / m : 2] + p.base[row];
-  }
-  for (int j = 0; j < m; ++j) {
+  });
+  share_out<Team>(m, [&](int j) {
     const double pre = sigmoid(sums[j]) + p.hc_eps;
     if (p.pre_out != nullptr) p.pre_out[token * m + j] = static_cast<float>(pre);
     gates[j] = static_cast<Gate>(p.pre_in != nullptr ? p.pre_in[token * m + j] : pre);
-  }
+  });
+}
+
+// Uses up the logits.
+template <class Team, class T, Form kForm>
+OPWELD_HD void write_post_and_comb(const Problem<T, kForm>& p, int64_t token, double* logits) {
   if constexpr (has_sinkhorn(kForm)) {
-    for (int j = 0; j < m; ++j)
-      p.post[token * m + j] = static_cast<float>(2 * sigmoid(sums[m + j]));
+    const int m = p.m;
+    share_out<Team>(
+        m, [&](int j) { p.post[token * m + j] = static_cast<float>(2 * sigmoid(logits[m + j])); });
+    double* comb = logits + 2 * m;
     if (m == 4) {
-      sinkhorn(sums + 2 * m, std::integral_constant<int, 4>{}, p.iterations, p.hc_eps);
+      sinkhorn<Team>(comb, std::integral_constant<int, 4>{}, p.iterations, p.hc_eps);
     } else {
-      sinkhorn(sums + 2 * m, m, p.iterations, p.hc_eps);
+      sinkhorn<Team>(comb, m, p.iterations, p.hc_eps);
     }
-    for (int i = 0; i < m * m; ++i) p.comb[token * m * m + i] = static_cast<float>(sums[2 * m + i]);
+    share_out<Team>(m * m, [&](int i) { p.comb[token * m * m + i] = static_cast<float>(comb[i]); });
   }
+}
+
+template <class T, Form kForm, class Gate>
+void coefficients(const Problem<T, kForm>& p, int64_t token, double* sums, Gate* gates) {
+  find_gates<Alone>(p, token, sums, gates);
+  write_post_and_comb<Alone>(p, token, sums);
 }
 
 // One element of y before the norm, summed in the gates' type.
