@@ -25,6 +25,21 @@ def test_the_seed_decides_the_cases(features):
     assert [d.case.sizes for d in first] != [d.case.sizes for d in other]
 
 
+def test_constants_are_bound_once_for_all_the_kernels(monkeypatch):
+    """On a shared GPU, a copy for each kernel made drawing outlast its timeout."""
+    source = drawer(opweld.builtin(), "FullyConnected")
+    case = source.given("...=[2] w0=32 w1=32 weight:constant")[0].case
+    bind, copies = opweld.Operator.bind, []
+
+    def counted(operator, *device, **keywords):
+        copies.extend(name for name in keywords if name == "weight")
+        return bind(operator, *device, **keywords)
+
+    monkeypatch.setattr(opweld.Operator, "bind", counted)
+    assert source.assess(case, "cases").kernels
+    assert copies == ["weight"]
+
+
 def test_every_type_size_attribute_and_option_is_varied(features):
     project = [d.case for d in drawer(features, "Project").everything(draws=0)]
     assert {case.types[0] for case in project} == {"float32", "float16"}

@@ -6,6 +6,7 @@ so they mostly stay valid, and a failure names what caused it.
 
 from __future__ import annotations
 
+import functools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -117,8 +118,10 @@ class Drawer:
                 found.append(replace(best, probe="values"))
         return found
 
-    def assess(self, case: Case, probe: str, most: int = _MOST_ELEMENTS) -> Drawn | None:
-        """None if the definition refuses the case, or it is too large."""
+    def assess(
+        self, case: Case, probe: str, most: int = _MOST_ELEMENTS, wanted: int | None = None
+    ) -> Drawn | None:
+        """None if the definition or the `wanted` kernel refuses the case, or it is too large."""
         try:
             instance = self.operator.bind(**case.attributes)
             shapes = shapes_of(instance, case)
@@ -146,15 +149,21 @@ class Drawer:
             if info.name in case.constants and layout
         }
 
+        # Binding copies and packs the constants, and on a shared GPU each copy waits for its turn.
+        @functools.cache
+        def bound(device: str) -> opweld.Instance:
+            return self.operator.bind(device, **case.attributes, **constants)
+
         def takes(kernel: int) -> bool:
             device = self.schema.kernels[kernel].device
             try:
-                bound = self.operator.bind(device, **case.attributes, **constants)
-                bound.plan(layouts, device, kernel)
+                bound(device).plan(layouts, device, kernel)
             except opweld.Error:
                 return False
             return True
 
+        if wanted is not None and not takes(wanted):
+            return None
         return Drawn(case, probe, plan.variant, tuple(filter(takes, self.kernels)), elements)
 
     def neighbours(self, case: Case, kernel: int) -> list[Case]:
@@ -247,8 +256,7 @@ class Drawer:
             except opweld.Error as error:
                 first_refusal = first_refusal or str(error)
                 continue
-            drawn = self.assess(case, probe, most)
-            if drawn and kernel in (None, *drawn.kernels):
+            if drawn := self.assess(case, probe, most, kernel):
                 return drawn
             first_refusal = first_refusal or self.refusal
         self.refusal = first_refusal
