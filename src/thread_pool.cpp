@@ -35,6 +35,18 @@ void wait_for_change(const std::atomic<int32_t>& value, int32_t old) {
   value.wait(old);
 }
 
+// Where no core seems idle, as while another library's threads spin, Linux wakes a thread on its
+// waker's core. The two would then take turns for many milliseconds.
+void leave_core(int core) {
+  cpu_set_t usable;
+  if (core < 0 || sched_getcpu() != core) return;
+  if (sched_getaffinity(0, sizeof usable, &usable) != 0) return;
+  cpu_set_t others = usable;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) != 0) return;
+  sched_setaffinity(0, sizeof usable, &usable);
+}
+
 int32_t thread_count() {
   if (const char* text = std::getenv("OPWELD_NUM_THREADS")) {
     char* end = nullptr;
@@ -59,6 +71,7 @@ class Pool {
     argument_ = argument;
     unfinished_.store(count);
     unclaimed_.store(count);
+    core_.store(sched_getcpu(), std::memory_order_relaxed);
     loops_.fetch_add(1);
     loops_.notify_all();
     work();
@@ -74,6 +87,7 @@ class Pool {
         std::thread([this] {
           for (;;) {
             const int32_t seen = loops_.load();
+            leave_core(core_.load(std::memory_order_relaxed));
             work();
             wait_for_change(loops_, seen);
           }
@@ -96,6 +110,7 @@ class Pool {
 
   std::atomic_flag busy_;
   std::atomic<int32_t> loops_{0}, unclaimed_{0}, unfinished_{0};
+  std::atomic<int> core_{0};  // the caller's
   int32_t workers_ = 0;
   Task task_ = nullptr;
   void* argument_ = nullptr;
