@@ -13,6 +13,9 @@
 
 #include <opweld/op.hpp>
 
+// Arrays of vectors stay in registers only if their loops are unrolled and their users inlined.
+#define OPWELD_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
 // Each of these has fused multiply-adds and conversions for f16.
 #undef OPWELD_SIMD
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || \
@@ -54,6 +57,21 @@ inline constexpr int64_t kLanes = hn::MaxLanes(Tag{});
 
 HWY_INLINE Vector splat(float value) { return hn::Set(Tag{}, value); }
 HWY_INLINE float sum_of(Vector v) { return hn::GetLane(hn::SumOfLanes(Tag{}, v)); }
+
+// Without this, GCC loads a vector again for each use.
+HWY_INLINE Vector in_register(Vector v) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(v.raw));
+#endif
+  return v;
+}
+
+// The address may lie past the tensor, where no pointer can.
+HWY_INLINE void prefetch(const void* from, int64_t bytes_ahead) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + bytes_ahead));
+}
 
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(Tag{}, from); }
 

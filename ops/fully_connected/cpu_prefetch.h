@@ -16,14 +16,21 @@ class Prefetcher {
   Prefetcher() = default;
 
   // Covers `runs` runs of `length` elements that are `stride` apart, in about `turns` turns.
+  // They start `lead` bytes after `first`.
   template <class T>
-  Prefetcher(const T* first, int64_t runs, int64_t length, int64_t stride, int64_t turns)
-      : at_(reinterpret_cast<uintptr_t>(first)),
+  Prefetcher(const T* first, int64_t runs, int64_t length, int64_t stride, int64_t turns,
+             int64_t lead = 0)
+      : at_(reinterpret_cast<uintptr_t>(first) + lead),
         bytes_(length * sizeof(T)),
         stride_(stride * sizeof(T)),
         groups_(ceil_div(runs, kStreams)) {
-    // A run that starts within a line may end in one more.
-    if ((at_ | stride_) % kLineBytes != 0) bytes_ += kLineBytes;
+    // A run that starts within a line may end in one more. With no turn to spare, its first line
+    // is left out, since what lies before the run has mostly been read.
+    if ((at_ | stride_) % kLineBytes != 0) {
+      const bool has_time =
+          groups_ * (length * int64_t{sizeof(T)} + kLineBytes) <= turns * kLineBytes;
+      (has_time ? bytes_ : at_) += kLineBytes - 1;
+    }
     end_ = at_ + bytes_;
     pace_ = std::clamp<int64_t>(ceil_div(groups_ * bytes_, turns), kLeastPace, kLineBytes);
   }

@@ -30,18 +30,6 @@ struct Floats {
 
   // From elements that follow each other in the sum.
   static HWY_INLINE Vector along(const T* from) { return load(from); }
-  // Four words of those, in each block of 128 bits.
-  static HWY_INLINE Vector repeated(const T* from) {
-    if constexpr (sizeof(T) == 4) {
-      return hn::LoadDup128(Tag{}, from);
-    } else {
-      const hn::FixedTag<uint64_t, kLanes / 4> blocks;
-      uint64_t four = 0, all[kLanes / 4];
-      std::memcpy(&four, from, sizeof four);
-      hn::StoreU(hn::Set(blocks, four), blocks, all);
-      return load(reinterpret_cast<const T*>(all));
-    }
-  }
   // From columns side by side, in rows that are `stride` apart.
   static HWY_INLINE Vector across(const T* from, int64_t /*stride*/) { return load(from); }
   static HWY_INLINE Vector mul_add(Vector a, Vector b, Vector sum) { return hn::MulAdd(a, b, sum); }
@@ -62,9 +50,6 @@ struct Pairs : PairWords {
   static constexpr int64_t kPerWord = 2;
 
   static HWY_INLINE Vector along(const bf16* from) { return {_mm512_loadu_ps(from)}; }
-  static HWY_INLINE Vector repeated(const bf16* from) {
-    return hn::BitCast(Tag{}, hn::LoadDup128(hn::Repartition<uint16_t, Tag>{}, &from->bits));
-  }
   static HWY_INLINE Vector across(const bf16* from, int64_t stride) {
     const auto row = [](const bf16* first) HWY_ATTR {
       return _mm512_castsi256_si512(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(first)));
@@ -160,7 +145,7 @@ HWY_NOINLINE void outer_products(Tile& tile, const Words& rows,
     Vector sum[kRows * kVectors];
 #pragma GCC unroll 24
     for (Vector& v : sum) v = splat(0);
-    repeat(x.count, next, [&](int64_t d) HWY_ATTR __attribute__((always_inline)) {
+    repeat(x.count, next, [&](int64_t d) OPWELD_INLINE_LAMBDA {
       Vector row[kVectors];
 #pragma GCC unroll 4
       for (int i = 0; i < kVectors; ++i) {
@@ -186,63 +171,117 @@ HWY_NOINLINE void outer_products(Tile& tile, const Words& rows,
   tile.next = next;
 }
 
-inline constexpr int kDotVectors = kRegisters == 32 ? 6 : 3;
-inline constexpr int kDotColumns = 4;
+// A vector of x holds kSpan words of each of kSharers rows, so that one load of weights serves more
+// rows than there are registers.
+template <int kRows>
+struct DotShape {
+  static constexpr int kSharers = kRows <= 4 ? 1 : std::min<int>(kRows <= 12 ? 4 : 8, kLanes);
+  static constexpr int kSpan = kLanes / kSharers;
+  static constexpr int kVectors = kRows / kSharers;
+  static constexpr int kColumns = std::min(kRegisters * 3 / 4 / kVectors, kSharers == 1 ? 6 : 12);
+};
 
-// Dot products with rows of [N, K], of which the last is repeated past `columns`. A vector of x has
-// kSpan words of each of kLanes / kSpan rows, and those for the next words come `x_stride` later.
-// With a span of four, one load of weights serves more rows than there are registers.
-template <class Lanes, int kSpan, int kVectors>
-HWY_NOINLINE void dot_products(Tile& tile, const float* x, int64_t x_stride,
-                               const typename Lanes::Element* weights, int64_t stride,
-                               int64_t depth, int64_t columns, float* sums) {
-  using T = typename Lanes::Element;
-  constexpr int64_t kStep = kSpan * Lanes::kPerWord;
-  const int64_t turns = depth / kStep;
-  const T* rows[kDotColumns];
-  T ends[kDotColumns][kStep];
-  for (int64_t c = 0; c < kDotColumns; ++c) {
-    rows[c] = weights + std::min(c, columns - 1) * stride;
-    if (depth % kStep != 0) copy_some(rows[c] + turns * kStep, depth % kStep, ends[c]);
+// kSpan words, again and again.
+template <int kSpan>
+HWY_INLINE Vector repeated(const float* from) {
+  if constexpr (kSpan == 1) {
+    return splat(*from);
+  } else if constexpr (kSpan == 2) {
+    double two = 0;
+    std::memcpy(&two, from, sizeof two);
+    return hn::BitCast(Tag{}, hn::Set(hn::Repartition<double, Tag>{}, two));
+  } else {
+    static_assert(kSpan == 4);
+    return hn::LoadDup128(Tag{}, from);
   }
-  Vector sum[kVectors * kDotColumns];
+}
+
+// Rows of [N, K], or their first `depth` elements. Those of one call are `apart` rows apart, and
+// those of the next call are `advance` rows further on.
+template <class T>
+struct Columns {
+  const T* first;
+  int64_t depth, stride, count;
+  int64_t apart, advance;
+};
+
+// Dot products of staged rows of x with the columns from `own` on. It prefetches a little ahead in
+// each, and on into those of the next call.
+template <class Lanes, int kRows>
+HWY_NOINLINE void dot_products(const Tile& tile, const float* x,
+                               const Columns<typename Lanes::Element> weights, int64_t own,
+                               float* sums) {
+  using T = typename Lanes::Element;
+  using Shape = DotShape<kRows>;
+  constexpr int kSpan = Shape::kSpan, kVectors = Shape::kVectors, kColumns = Shape::kColumns;
+  constexpr int64_t kStep = kLanes * Lanes::kPerWord;
+  constexpr int64_t kLead = (16384 / kColumns - kColumns * kLineBytes) / sizeof(T);
+  const int64_t skip = weights.advance * weights.stride - weights.depth;
+  // Volatile, or GCC keeps them in the vector registers that the sums need.
+  const T* volatile columns[kColumns];
+  for (int c = 0; c < kColumns; ++c) {  // past the end, the last is repeated
+    columns[c] =
+        weights.first + std::min(own + c * weights.apart, weights.count - 1) * weights.stride;
+  }
+  Vector sum[kColumns * kVectors];
 #pragma GCC unroll 24
   for (Vector& v : sum) v = splat(0);
-  const auto add = [&](int64_t i, bool is_end) HWY_ATTR __attribute__((always_inline)) {
+  const auto add = [&](const auto& weight_of) OPWELD_INLINE_LAMBDA {
     Vector words[kVectors];
 #pragma GCC unroll 6
-    for (int v = 0; v < kVectors; ++v) words[v] = load(x + i * x_stride + v * kLanes);
-#pragma GCC unroll 4
-    for (int c = 0; c < kDotColumns; ++c) {
-      const T* const from = is_end ? ends[c] : rows[c] + i * kStep;
-      const Vector w = kSpan == kLanes ? Lanes::along(from) : Lanes::repeated(from);
+    for (int v = 0; v < kVectors; ++v, x += kLanes) words[v] = in_register(load(x));
+#pragma GCC unroll 12
+    for (int c = 0; c < kColumns; ++c) {
+      const Vector w = in_register(weight_of(c));
 #pragma GCC unroll 6
       for (int v = 0; v < kVectors; ++v) {
-        sum[v * kDotColumns + c] = Lanes::mul_add(words[v], w, sum[v * kDotColumns + c]);
+        sum[c * kVectors + v] = Lanes::mul_add(words[v], w, sum[c * kVectors + v]);
       }
     }
   };
-  Prefetcher next = tile.next;
-  repeat(turns, next, [&](int64_t i) HWY_ATTR __attribute__((always_inline)) { add(i, false); });
-  tile.next = next;
-  if (depth % kStep != 0) add(turns, true);
-
-  const auto fold = [](Vector even, Vector odd) HWY_ATTR {
-    return hn::Add(hn::InterleaveLower(Tag{}, even, odd), hn::InterleaveUpper(Tag{}, even, odd));
-  };
-  alignas(kLineBytes) float totals[kVectors * kLanes];
-#pragma GCC unroll 6
-  for (int v = 0; v < kVectors; ++v) {
-    const int i = v * kDotColumns;
-    store(fold(fold(sum[i], sum[i + 2]), fold(sum[i + 1], sum[i + 3])), totals + v * kLanes);
-  }
-  const hn::Full128<float> four;
+  const auto step = [&](int64_t d, int64_t count) OPWELD_INLINE_LAMBDA {
+    const int64_t ahead = d + kLead + (d + kLead < weights.depth ? 0 : skip);
+    const auto read = [&](int c) OPWELD_INLINE_LAMBDA {
+      const T* const column = columns[c];
+      // Each at its own lead, or columns a power of two apart would all miss at once.
+      prefetch(column, ahead * sizeof(T) + c * 2 * kLineBytes);
+      return along<Lanes>(column + d, count);
+    };
+    if constexpr (kSpan == kLanes) {
+      add(read);
+    } else {
+      alignas(kLineBytes) float lines[kColumns][kLanes];
+#pragma GCC unroll 12
+      for (int c = 0; c < kColumns; ++c) store(read(c), lines[c]);
 #pragma GCC unroll 1
-  for (int row = 0; row < kVectors * kLanes / kSpan; ++row, sums += tile.stride) {
-    auto total = hn::Load(four, totals + row * kSpan);
-    for (int i = 4; i < kSpan; i += 4)
-      total = hn::Add(total, hn::Load(four, totals + row * kSpan + i));
-    hn::StoreU(tile.adds ? hn::Add(hn::LoadU(four, sums), total) : total, four, sums);
+      for (int64_t i = 0; i < kLanes; i += kSpan) {
+        add([&](int c) OPWELD_INLINE_LAMBDA { return repeated<kSpan>(lines[c] + i); });
+      }
+    }
+  };
+  int64_t d = 0;
+  for (; d + kStep <= weights.depth; d += kStep) step(d, kStep);
+  if (d < weights.depth) step(d, weights.depth - d);
+
+  // Each round adds neighbouring lanes, until one is left for each column and row.
+  alignas(kLineBytes) float totals[kColumns * kVectors * kLanes];
+#pragma GCC unroll 24
+  for (int i = 0; i < kColumns * kVectors; ++i) store(sum[i], totals + i * kLanes);
+  for (int size = kColumns * kVectors * kLanes; size > kColumns * kRows; size /= 2) {
+    for (int i = 0; i < size; i += 2 * kLanes) {
+      const Vector low = load(totals + i);
+      const Vector high = i + kLanes < size ? load(totals + i + kLanes) : low;
+      store(hn::Add(hn::ConcatEven(Tag{}, high, low), hn::ConcatOdd(Tag{}, high, low)),
+            totals + i / 2);
+    }
+  }
+  const float* total = totals;
+  const int64_t end = std::min(own + kColumns * weights.apart, weights.count);
+  for (int64_t c = own; c < end; c += weights.apart, total += kRows) {
+    for (int row = 0; row < kRows; ++row) {
+      float& to = sums[row * tile.stride + c];
+      to = tile.adds ? to + total[row] : total[row];
+    }
   }
 }
 

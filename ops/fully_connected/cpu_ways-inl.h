@@ -1,11 +1,13 @@
 // The ways in which FullyConnected on the CPU multiplies a tile of x's rows by a piece of the
 // weights. Each has these members, which kernels_cpu.cpp calls:
 //
-//   kRows                 the most rows in a tile
-//   limits(problem)       the largest piece
-//   prefetcher(piece, n)  what to ask for during the n turns before that piece
-//   begin(piece)          once for all tiles
-//   multiply(...)         for each tile
+//   kRows                        the most rows in a tile
+//   kUnit                        blocks of y start at multiples of this many columns
+//   kMostPartials                room for the results of all parts, if the sum is cut
+//   limits(problem)              the largest piece and block
+//   prefetcher(piece, next, n)   what to ask for during the n turns of a piece
+//   begin(piece)                 once for all tiles
+//   multiply(...)                for each tile
 #if defined(OPWELD_FC_WAYS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPWELD_FC_WAYS_INL_H
 #undef OPWELD_FC_WAYS_INL_H
@@ -15,13 +17,16 @@
 
 #include <opweld/ops/fully_connected/cpu_tiles-inl.h>
 
+#include <bit>
+
 #ifdef OPWELD_SIMD
 HWY_BEFORE_NAMESPACE();
 namespace opweld::fc::cpu::HWY_NAMESPACE {
 
 inline constexpr int kFewRows = 24;
+inline constexpr int64_t kMostParts = 16;
 inline constexpr int64_t kPanel = kOuterVectors * kLanes;
-// Buffers on a task's stack, in words.
+// Buffers on the stack, in words.
 inline constexpr int64_t kMostSums = 24576, kMostStaged = 32768, kMostWords = 512;
 
 // Of the weights, as [K, N].
@@ -30,7 +35,9 @@ struct Piece {
 };
 
 struct Limits {
-  int64_t words, columns;
+  int64_t words, columns;   // of a piece
+  int64_t width = columns;  // of a block
+  int64_t parts = 1;        // of the sum, which different threads may take
 };
 
 // Calls body.template operator()<count>(), for a count of 1 to kMost.
@@ -63,13 +70,16 @@ class Way {
   using Lanes = L;
   using T = typename Lanes::Element;
   static constexpr int kRows = kOuterRows;
+  static constexpr int64_t kUnit = kSlab;
+  static constexpr int64_t kMostPartials = 0;
 
   Way(const Problem<T>& problem, const Cpu& /*cpu*/) : p(problem) {}
 
   static int64_t words(const Piece& piece) { return ceil_div(piece.depth, Lanes::kPerWord); }
-  Prefetcher prefetcher(const Piece& piece, int64_t turns) const {
-    if (p.transposed) return {corner(piece), piece.columns, piece.depth, p.k, turns};
-    return {corner(piece), piece.depth, piece.columns, p.n, turns};
+  Prefetcher prefetcher(const Piece& /*piece*/, const Piece& next, int64_t turns) const {
+    if (next.columns == 0) return {};
+    if (p.transposed) return {corner(next), next.columns, next.depth, p.k, turns};
+    return {corner(next), next.depth, next.columns, p.n, turns};
   }
   void begin(const Piece& /*piece*/) {}
 
@@ -120,27 +130,34 @@ class Packed : public Way<Lanes> {
 
   Packed(const Problem<T>& problem, const Cpu& cpu)
       : Way<Lanes>(problem, cpu),
-        all_{cpu.packed<Stored>(), kStrip, ceil_div(problem.k, Lanes::kPerWord) * kStrip} {}
+        all_(cpu.packed<Stored>()),
+        layout_(ceil_div(problem.k, Lanes::kPerWord), problem.n) {}
 
+  // With few rows, a piece and the next fit the first cache.
   static Limits limits(const Problem<T>& p) {
-    return p.m > kOuterRows && p.m <= kFewRows ? Limits{128, 64} : Limits{256, 128};
+    const bool is_reused_soon = !reads_once(p) && p.m <= 2 * kFewRows;
+    return {is_reused_soon ? 320 / int64_t{sizeof(Stored)} : kMostWords, kSlab};
   }
-  Prefetcher prefetcher(const Piece& piece, int64_t turns) const {
-    // With next to no arithmetic, the processor follows the long strips best by itself.
-    if (p.m <= 2) return {};
-    return {strips(piece).first, ceil_div(piece.columns, kStrip), this->words(piece) * kStrip,
-            all_.gap, turns};
+  // The four streams run on into the next piece, and from there into the next slab.
+  Prefetcher prefetcher(const Piece& piece, const Piece& /*next*/, int64_t turns) const {
+    const int64_t length = this->words(piece) * kStrip;
+    const int64_t lead = reads_once(p) ? 2048 : length * int64_t{sizeof(Stored)};
+    return {strips(piece).first, kSlab / kStrip, length, layout_.gap(), turns, lead};
   }
   void multiply(Tile& tile, const T* x, int64_t rows, const Piece& piece, float* sums) const {
     this->template multiply_strips<Reader>(tile, x, rows, piece, strips(piece), sums);
   }
 
  private:
+  static bool reads_once(const Problem<T>& p) { return p.m <= kOuterRows && kPanel == kSlab; }
+
   Strips<Stored> strips(const Piece& piece) const {
-    return {all_.column(piece.left) + piece.first / Lanes::kPerWord * kStrip, kStrip, all_.gap};
+    return {all_ + layout_.strip_at(piece.left) + piece.first / Lanes::kPerWord * kStrip, kStrip,
+            layout_.gap()};
   }
 
-  Strips<Stored> all_;
+  const Stored* all_;
+  PackedLayout layout_;
 };
 
 // Many rows: each piece is first copied into strips of words.
@@ -211,12 +228,19 @@ class InPlace : public Staged<Lanes> {
   using T = typename Lanes::Element;
   using Staged<Lanes>::Staged;
   using Staged<Lanes>::p;
+  static constexpr int64_t kMostPartials = 32768;
 
-  // Few runs at a time suit memory, and deep pieces spare the sums, which counts with more rows.
+  // A piece and the next fit the first cache, where rows a power of two apart evict one another.
+  // Memory is slow on short runs, so the threads share the rows of a narrow matrix.
   static Limits limits(const Problem<T>& p) {
-    const int64_t columns = p.m <= kFewRows ? 1024 : 512;
-    const int64_t words = p.m <= 12 ? 8 / Lanes::kPerWord : 8192 / columns;
-    return {std::min(words * ceil_div(columns, p.n), kMostWords), columns};
+    constexpr int64_t kBytes = sizeof(T), kColumns = 1024 / kBytes;
+    const int64_t rows = (p.n * kBytes % 2048 == 0 ? 12 : 16) * (p.m > 16 ? 2 : 1);
+    const int64_t words = std::min(rows / Lanes::kPerWord * ceil_div(256, p.n), kMostWords);
+    // The parts' results must be few beside the weights.
+    const int64_t parts = std::min({kMostPartials / (p.m * p.n), p.k / (32 * p.m),
+                                    p.k * p.n / kLeastPart, kLongRun / (p.n * kBytes), kMostParts});
+    return {words, kColumns, std::min<int64_t>(kMostSums / round_up(p.m, kOuterRows), 4096),
+            static_cast<int64_t>(std::bit_floor<uint64_t>(parts | 1))};
   }
   void begin(const Piece& piece) {
     if (runs_over(piece)) Staged<Lanes>::begin(piece);
@@ -228,6 +252,9 @@ class InPlace : public Staged<Lanes> {
   }
 
  private:
+  static constexpr int64_t kLeastPart = 1 << 15;  // weights
+  static constexpr int64_t kLongRun = 16384;      // bytes
+
   // Whole vectors run on into the next row, which does no harm except after the last.
   bool runs_over(const Piece& piece) const {
     const int64_t last = piece.first + round_up(piece.depth, Lanes::kPerWord) - 1;
@@ -236,59 +263,70 @@ class InPlace : public Staged<Lanes> {
 };
 
 // Few rows and [N, K]: all of x is one tile, and the weights are read where they lie, once.
-template <class Lanes, int kSpan, int kMostRows>
+template <class Lanes>
 class Dots : public Way<Lanes> {
-  static constexpr int kSharers = kLanes / kSpan;  // the rows in a vector
-  static constexpr int kVectors = std::min(kDotVectors, kMostRows);
-
  public:
   using T = typename Lanes::Element;
   using Way<Lanes>::Way;
   using Way<Lanes>::p;
-  static constexpr int kRows = kMostRows;
+  static constexpr int kRows = kFewRows;
+  static constexpr int64_t kUnit = 48;  // whole groups of columns, in every shape
 
   static Limits limits(const Problem<T>& p) {
-    const int64_t fitting = kMostStaged / round_up(p.m, kSharers) / kLanes * kLanes;
-    return {std::min<int64_t>(fitting, 4096), kMostSums / kFewRows};
+    return {std::min<int64_t>(kRoom / padded(p.m) / kLanes * kLanes, 8192), kMostSums / kRows};
   }
-  // `multiply` prefetches within its own piece.
-  Prefetcher prefetcher(const Piece& /*piece*/, int64_t /*turns*/) const { return {}; }
+  // The inner loop prefetches for itself.
+  Prefetcher prefetcher(const Piece& /*piece*/, const Piece& /*next*/, int64_t /*turns*/) const {
+    return {};
+  }
 
   void multiply(Tile& tile, const T* x, int64_t rows, const Piece& piece, float* sums) {
-    const int64_t vectors = ceil_div(rows, kSharers);
-    const int64_t turns = ceil_div(vectors, kVectors) * ceil_div(this->words(piece), kSpan);
-    stage(x, rows, piece.depth, vectors * kLanes);
-    for (int64_t i = 0; i < piece.columns; i += kDotColumns) {
-      const T* const weights = this->corner(piece) + i * p.k;
-      if (i + kDotColumns < piece.columns) {
-        tile.next = {weights + kDotColumns * p.k, kDotColumns, piece.depth, p.k, turns};
-      }
-      for (int64_t v = 0; v < vectors; v += kVectors) {
-        with_constant<kVectors>(vectors - v, [&]<int kSome>() HWY_ATTR {
-          dot_products<Lanes, kSpan, kSome>(tile, staged_ + v * kLanes, vectors * kLanes, weights,
-                                            p.k, piece.depth, piece.columns - i,
-                                            sums + v * kSharers * tile.stride + i);
-        });
-      }
-    }
+    const auto with_one_of = [&]<int... kSizes>() HWY_ATTR {
+      ((padded(rows) == kSizes ? multiply_padded<kSizes>(tile, x, piece, sums) : void()), ...);
+    };
+    with_one_of.template operator()<1, 2, 3, 4, 8, 12, 16, 24>();
   }
 
  private:
-  void stage(const T* x, int64_t rows, int64_t depth, int64_t stride) {
-    for (int64_t row = 0; row * kSpan < stride; ++row) {
-      const T* const from = x + std::min(row, rows - 1) * p.k;
-      float* to = staged_ + row * kSpan;
-      for (int64_t d = 0; d < depth; d += kLanes * Lanes::kPerWord) {
+  static constexpr int64_t kRoom = 2 * kMostStaged;
+
+  static int64_t padded(int64_t rows) {
+    return rows <= 4 ? rows : round_up(rows, rows <= 16 ? 4 : 8);
+  }
+
+  template <int kPadded>
+  void multiply_padded(const Tile& tile, const T* x, const Piece& piece, float* sums) {
+    if (x != staged_from_) stage<DotShape<kPadded>::kSpan>(x, piece.depth);
+    // Whole rows of the weights are taken from far apart, since memory serves long streams best.
+    constexpr int64_t kColumns = DotShape<kPadded>::kColumns;
+    const int64_t calls = ceil_div(piece.columns, kColumns);
+    const bool is_whole = piece.depth == p.k;
+    const Columns<T> weights{this->corner(piece), piece.depth,          p.k,
+                             piece.columns,       is_whole ? calls : 1, is_whole ? 1 : kColumns};
+    for (int64_t i = 0; i < calls; ++i) {
+      dot_products<Lanes, kPadded>(tile, staged_, weights, i * weights.advance, sums);
+    }
+  }
+
+  // The rows take turns, kSpan words at a time. The last is repeated as padding.
+  template <int kSpan>
+  HWY_NOINLINE void stage(const T* x, int64_t depth) {
+    staged_from_ = x;
+    const int64_t rows = padded(p.m);
+    for (int64_t d = 0; d < depth; d += kLanes * Lanes::kPerWord) {
+      float* const to = staged_ + d / Lanes::kPerWord * rows;
+      for (int64_t row = 0; row < rows; ++row) {
         float words[kLanes];
-        store(along<Lanes>(from + d, depth - d), words);
-        for (int i = 0; i < kLanes; i += kSpan, to += stride) {
-          std::memcpy(to, words + i, kSpan * sizeof(float));
+        store(along<Lanes>(x + std::min(row, p.m - 1) * p.k + d, depth - d), words);
+        for (int i = 0; i < kLanes; i += kSpan) {
+          std::memcpy(to + i * rows + row * kSpan, words + i, kSpan * sizeof(float));
         }
       }
     }
   }
 
-  alignas(kLineBytes) float staged_[kMostStaged];
+  const T* staged_from_ = nullptr;
+  alignas(kLineBytes) float staged_[kRoom];
 };
 
 }  // namespace opweld::fc::cpu::HWY_NAMESPACE

@@ -1,6 +1,7 @@
-// FullyConnected on the CPU. A task takes a block of y through the whole sum, so the results do not
-// depend on the number of threads. It goes through the weights in pieces that fit the second cache,
-// and prefetches each piece while it multiplies by the one before.
+// FullyConnected on the CPU. A task takes a block of y through the sum, or through a part that the
+// shape alone settles, so the results do not depend on the number of threads. It goes through the
+// weights in pieces that fit a cache, and prefetches each while it multiplies by the one before.
+#include <opweld/ops/even_shares.h>
 #include <opweld/ops/simd_targets.h>
 
 #include <algorithm>
@@ -57,37 +58,69 @@ HWY_NOINLINE void finish(const Problem<T> p, const Block block, const float* sum
   }
 }
 
-// `next` is the block that this thread will take afterwards, or has no rows.
+template <class T>
+HWY_NOINLINE void add_parts(const Problem<T>& p, float* partials, int64_t parts) {
+  const int64_t size = round_up(p.m * p.n, kLanes);
+  for (int64_t i = 0; i < size; i += kLanes) {
+    Vector total = load(partials + i);
+    for (int64_t part = 1; part < parts; ++part)
+      total = hn::Add(total, load(partials + part * size + i));
+    store(total, partials + i);
+  }
+  finish(p, {0, p.m, 0, p.n}, partials, p.n);
+}
+
+struct Task {
+  Block block;
+  int64_t first, end;  // of the sum
+  float* partial;      // where the sums go, as [M, N], if they are only a part
+};
+
+// `next` is what this thread will take afterwards, or has no columns.
 template <class W>
-void compute(W& way, int64_t most_depth, const Block& block, const Block& next) {
-  alignas(kLineBytes) float sums[kMostSums];
+void compute(W& way, const Piece& most, const Task& task, const Task& next) {
+  constexpr int64_t kAliased = 512;  // rows a multiple of this apart would evict one another
+  alignas(kLineBytes) float sums[kMostSums + kMostSums / kAliased * kLanes];
   const auto& p = way.p;
-  const int64_t stride = round_up(block.columns, kLanes), tiles = ceil_div(block.rows, W::kRows);
-  const auto piece_of = [&](const Block& of, int64_t first) {
-    return Piece{first, std::min(most_depth, p.k - first), of.left, of.columns};
+  const Block& block = task.block;
+  const int64_t stride = round_up(block.columns + (block.columns % kAliased == 0 ? 1 : 0), kLanes);
+  const int64_t tiles = ceil_div(block.rows, W::kRows);
+  const auto piece_at = [&](const Task& of, int64_t first, int64_t left) {
+    return Piece{first, std::min(most.depth, of.end - first), left,
+                 std::min(most.columns, of.block.left + of.block.columns - left)};
   };
-  for (int64_t first = 0; first < p.k; first += most_depth) {
-    const bool is_last = first + most_depth >= p.k;
-    const Block& after = is_last ? next : block;
-    const Piece piece = piece_of(block, first);
-    const Piece coming = piece_of(after, is_last ? 0 : first + most_depth);
+  // Across the block, and then down.
+  for (Piece piece = piece_at(task, task.first, block.left);;) {
+    const bool ends_row = piece.left + piece.columns == block.left + block.columns;
+    const bool ends_sum = piece.first + piece.depth == task.end;
+    const Piece coming = !ends_row   ? piece_at(task, piece.first, piece.left + piece.columns)
+                         : !ends_sum ? piece_at(task, piece.first + piece.depth, block.left)
+                                     : piece_at(next, next.first, next.block.left);
     const int64_t turns = tiles * ceil_div(piece.columns, kPanel) * W::words(piece);
-    Tile tile{stride, first > 0, {}};
-    if (after.rows > 0) tile.next = way.prefetcher(coming, turns);
+    Tile tile{stride, piece.first > task.first, way.prefetcher(piece, coming, turns)};
     way.begin(piece);
     for (int64_t due = tiles, row = 0; due > 0; --due) {
       // The last two are even: 4 and 4 rows are faster than 6 and 2.
-      const int64_t rows = due > 2 ? W::kRows : ceil_div(block.rows - row, due);
-      const auto* const x = p.x + (block.top + row) * p.k + first;
+      const int64_t rows = due > 2 ? W::kRows : (block.rows - row + due - 1) >> (due - 1);
+      const auto* const x = p.x + (block.top + row) * p.k + piece.first;
       // The first columns find x in memory.
-      if (block.left == 0 && due > 1 && tile.next.is_done()) {
+      if (piece.left == 0 && due > 1 && tile.next.is_done()) {
         tile.next = {x + rows * p.k, W::kRows, piece.depth, p.k, turns / tiles};
       }
-      way.multiply(tile, x, rows, piece, sums + row * stride);
-      if (is_last)
-        finish(p, {block.top + row, rows, block.left, block.columns}, sums + row * stride, stride);
+      float* const own = sums + row * stride + (piece.left - block.left);
+      way.multiply(tile, x, rows, piece, own);
+      if (ends_sum) {
+        const Block done{block.top + row, rows, piece.left, piece.columns};
+        if (task.partial == nullptr) {
+          finish(p, done, own, stride);
+        } else {
+          finish(Problem<float>{.y = task.partial, .n = p.n}, done, own, stride);
+        }
+      }
       row += rows;
     }
+    if (ends_row && ends_sum) return;
+    piece = coming;
   }
 }
 
@@ -105,43 +138,51 @@ int64_t piece_size(int64_t extent, int64_t unit, int64_t most, int64_t sharers) 
   return ceil_div(extent, pieces * unit) * unit;
 }
 
-// Cuts y into blocks: as wide as a piece, and enough of them for all threads.
+// Cuts the work into tasks, enough of them for all threads.
 template <class W>
 void run(const Problem<typename W::T>& p, const Cpu& cpu) {
-  constexpr int64_t kTaskWork = 1 << 19;  // multiplications that are worth waking a thread for
-  constexpr int64_t kWord = W::Lanes::kPerWord;
+  constexpr int64_t kTaskWork = 1 << 18;  // multiplications that are worth waking a thread for
+  constexpr int64_t kWord = W::Lanes::kPerWord, kUnit = W::kUnit;
   const Limits most = W::limits(p);
-  const int64_t threads = cpu.threads();
+  const int64_t threads = ceil_div(cpu.threads(), most.parts);
   const int64_t depth =
       piece_size(p.k, std::gcd(kLanes, most.words) * kWord, most.words * kWord, 1);
+  const int64_t part_depth = round_up(ceil_div(p.k, most.parts), depth);
+  const int64_t parts = ceil_div(p.k, part_depth);
   const bool is_tall = p.m > p.n;
-  const int64_t unit = std::max(kPanel, kStrip);
   const int64_t sharers = is_tall ? 1 : threads;
-  int64_t columns = piece_size(p.n, unit, most.columns, sharers);
+  int64_t columns = piece_size(p.n, kUnit, most.width, sharers);
   // Rounding up may have left a thread without a block.
   const auto busiest = [&](int64_t width) { return ceil_div(p.n, width * sharers) * width; };
-  if (columns > unit && 10 * busiest(columns - unit) < 9 * busiest(columns)) columns -= unit;
+  if (columns > kUnit && 10 * busiest(columns - kUnit) < 9 * busiest(columns)) columns -= kUnit;
   const int64_t across = ceil_div(p.n, columns);
   const int64_t rows =
       piece_size(p.m, W::kRows, kMostSums / columns, is_tall ? threads : ceil_div(threads, across));
+  const int64_t blocks = ceil_div(p.m, rows) * across;
   const int64_t grain =
-      ceil_div(kTaskWork, std::max<int64_t>(std::min(rows, p.m), 4) * columns * p.k);
-  cpu.parallel_for(ceil_div(p.m, rows) * across, grain, [&](int64_t begin, int64_t end) {
-    const auto block = [&](int64_t task) {
-      const int64_t top = task / across * rows, left = task % across * columns;
-      return Block{top, task < end ? std::min(rows, p.m - top) : 0, left,
-                   std::min(columns, p.n - left)};
+      ceil_div(kTaskWork, std::max<int64_t>(std::min(rows, p.m), 4) * columns * part_depth);
+  const Piece largest{0, depth, 0, piece_size(columns, kUnit, most.columns, 1)};
+
+  alignas(kLineBytes) float partials[W::kMostPartials + (kMostParts + 1) * kLanes];
+  share_evenly(cpu, parts * blocks, grain, [&](int64_t begin, int64_t end) {
+    const auto task = [&](int64_t i) {
+      const int64_t part = i / blocks, top = i % blocks / across * rows,
+                    left = i % across * columns;
+      return Task{
+          {top, std::min(rows, p.m - top), left, i < end ? std::min(columns, p.n - left) : 0},
+          part * part_depth,
+          std::min((part + 1) * part_depth, p.k),
+          parts > 1 ? partials + part * round_up(p.m * p.n, kLanes) : nullptr};
     };
     W way(p, cpu);
-    for (int64_t task = begin; task < end; ++task)
-      compute(way, depth, block(task), block(task + 1));
+    for (int64_t i = begin; i < end; ++i) compute(way, largest, task(i), task(i + 1));
   });
+  if (parts > 1) add_parts(p, partials, parts);
 }
 
 template <class Lanes>
 void run_unpacked(const Problem<typename Lanes::Element>& p, const Cpu& cpu) {
-  if (p.transposed && p.m <= 4) return run<Dots<Lanes, kLanes, 4>>(p, cpu);
-  if (p.transposed && p.m <= kFewRows) return run<Dots<Lanes, 4, kFewRows>>(p, cpu);
+  if (p.transposed && p.m <= kFewRows) return run<Dots<Lanes>>(p, cpu);
   if (!p.transposed && p.m <= kFewRows * 3 / 2) return run<InPlace<Lanes>>(p, cpu);
   run<Staged<Lanes>>(p, cpu);
 }

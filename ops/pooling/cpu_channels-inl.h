@@ -1,4 +1,5 @@
-// Pooling with vectors along the channels, which come last.
+// Pooling with vectors along the channels, which come last. A large plane that is pooled whole
+// counts as an image of one channel.
 #if defined(OPWELD_POOL_CHANNELS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPWELD_POOL_CHANNELS_INL_H
 #undef OPWELD_POOL_CHANNELS_INL_H
@@ -9,9 +10,69 @@
 #include <opweld/ops/pooling/cpu_sharing.h>
 #include <opweld/ops/pooling/cpu_vectors-inl.h>
 
+#include <bit>
+
 #ifdef OPWELD_SIMD
 HWY_BEFORE_NAMESPACE();
 namespace opweld::HWY_NAMESPACE::pooling {
+
+// Totals of many rows, element by element. Memory serves a few long streams best, so the rows are
+// taken four at a time, one from each quarter.
+template <class T, Mode kMode>
+struct RowTotals {
+  static constexpr int64_t kMostLength = 4096;
+
+  // The totals go to `to`, or are added to it. It has room for whole vectors.
+  static HWY_NOINLINE void add(const T* from, int64_t rows, int64_t step, int64_t length,
+                               const T* end, float* to, bool adds) {
+    constexpr int64_t kMostRows = 1024;
+    if (rows > kMostRows || (adds && rows > 16)) {  // so that sums stay short
+      alignas(64) float some[kMostLength];
+      const int64_t block = std::max(kMostRows, rows / 256);
+      for (int64_t row = 0; row < rows; row += block) {
+        add(from + row * step, std::min(block, rows - row), step, length, end, some, false);
+        add_few<1>(some, 0, length, some + kMostLength, to, adds || row > 0);
+      }
+      return;
+    }
+    const int64_t quarter = rows / 4;
+    for (int64_t row = 0; row < quarter; ++row, adds = true) {
+      add_few<4>(from + row * step, quarter * step, length, end, to, adds);
+    }
+    for (int64_t row = 4 * quarter; row < rows; ++row, adds = true) {
+      add_few<1>(from + row * step, 0, length, end, to, adds);
+    }
+  }
+
+  template <int kRows, class From>
+  static HWY_INLINE void add_few(const From* from, int64_t step, int64_t length, const From* end,
+                                 float* to, bool adds) {
+    using One = Totals<T, kMode, 1>;
+    const auto total = [&](int64_t at, const auto& read) OPWELD_INLINE_LAMBDA {
+      Vector v[kRows];
+      OPWELD_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        prefetch(from + i * step + at, 1024);
+        v[i] = in_register(read(from + i * step + at));
+      }
+      if constexpr (kRows == 4)
+        v[0] = One::combine(One::combine(v[0], v[1]), One::combine(v[2], v[3]));
+      return v[0];
+    };
+    const auto put = [&](int64_t at, Vector v) OPWELD_INLINE_LAMBDA {
+      store(adds ? One::combine(v, load(to + at)) : v, to + at);
+    };
+    int64_t at = 0;
+    for (; at + kLanes <= length; at += kLanes) {
+      put(at, total(at, [](const From* first) OPWELD_INLINE_LAMBDA { return widen(first); }));
+    }
+    if (at == length) return;
+    const Vector last =
+        total(at, [&](const From* first) OPWELD_INLINE_LAMBDA { return widen_before(end, first); });
+    put(at,
+        hn::IfThenElse(hn::FirstN(Tag{}, length - at), last, splat(pool::identity<T, kMode>())));
+  }
+};
 
 template <class T, Mode kMode>
 class Channels {
@@ -20,22 +81,36 @@ class Channels {
       : g_(geometry), x_(x), x_end_(x + g_.images * g_.image_in), y_(y) {}
 
   void run(const Cpu& cpu) const {
-    if (g_.is_global && g_.images * g_.inner <= kMostSplit && g_.image_in >= 2 * pool::kGrain) {
-      return run_in_parts(cpu);
-    }
+    if (const int64_t parts = count_parts(); parts > 1) return run_in_parts(parts, cpu);
     const pool::Windows& across = g_.across;
-    const bool slides = !across.adaptive() && across.kernel >= 2 * across.stride &&
-                        across.reach() <= kRing && across.out > 1;
-    const auto work = [&](const Piece& piece) { slides ? slide(piece) : pool_apart(piece); };
-    pool::share_pieces(g_, kWide, cpu, std::cref(work));
+    const int64_t taps = across.most_taps();
+    const Band band = g_.band(g_.rows / 2);
+    // Down a few rows there is little to reduce, and the totals would serve only one window.
+    const bool is_flat =
+        band.layers * band.rows < 4 && taps >= 8 && 2 * across.in > taps * across.out;
+    if (is_flat || taps > 512 || across.widest() >= (kRing - kLanes) / g_.inner) {
+      const auto work = [&](const Piece& piece) { pool_apart(piece); };
+      pool::share_pieces(g_, kLeastLength, Rows::kMostLength, cpu, std::cref(work));
+    } else {
+      const Ring ring(g_);
+      const auto work = [&](const Piece& piece) {
+        // Keeping NaN would double the work of a maximum, so the first try only watches for it.
+        if constexpr (kMode == Mode::Max && Floating<T>) {
+          if (!ring.is_tall && pool_through<true>(ring, piece)) return;
+        }
+        pool_through<false>(ring, piece);
+      };
+      pool::share_pieces(g_, g_.inner, g_.inner, cpu, std::cref(work));
+    }
   }
 
  private:
   using Piece = pool::Piece;
+  using Rows = RowTotals<T, kMode>;
 
   static constexpr int64_t kWide = 4 * kLanes;
-  static constexpr int64_t kRing = 64;
-  static constexpr int64_t kMostSplit = 512;  // outputs
+  // In floats.
+  static constexpr int64_t kRing = 32768, kLeastLength = 256, kMostPartials = 32768;
 
   // kCount vectors of channels, `pitch` apart. Two may overlap, and only a single one is not full.
   template <int kCount>
@@ -53,133 +128,184 @@ class Channels {
     if (c < channels) visit(Block<1>{c, 0, channels - c});
   }
 
-  // Windows that overlap much: each column of the band is reduced once, into a ring.
-  HWY_NOINLINE void slide(const Piece piece) const {
-    const int64_t inner = g_.inner;
-    const int64_t dilation = g_.across.dilation;
-    const T* x = x_ + piece.x;
-    T* y = y_ + piece.y;
-    pool::Lookahead lookahead = lookahead_;
-    if ((piece.last - piece.first) * piece.channels < g_.row_out) lookahead = {};
-    lookahead.start_row(x - piece.band.offset, piece.row);
-    if (piece.starts) lookahead.catch_up();
-    each_block(piece.channels, [&]<int kCount>(const Block<kCount> block) OPWELD_INLINE_LAMBDA {
-      Vector ring[kRing][kCount];
-      int64_t column = std::max<int64_t>(g_.across.start(piece.first), 0);
-      for (int64_t o = piece.first; o < piece.last; ++o) {
-        lookahead.step();
-        const Span span = g_.across[o];
-        const int64_t end = span.first + span.taps * dilation;
-        for (; column <= end - dilation; ++column) {
-          Totals<T, kMode, kCount> totals;
-          totals.add(g_, piece.band, x + column * inner + block.first, block.pitch, x_end_);
-          OPWELD_UNROLL
-          for (int i = 0; i < kCount; ++i) ring[column & (kRing - 1)][i] = totals.items[i];
+  // In columns: how many are reduced at a time, and how many are kept.
+  struct Ring {
+    explicit Ring(const Geometry& g) : lead(g, sizeof(T)) {
+      is_tall = std::min(lead.rows(), g.band(g.rows / 2).rows) >= 6;
+      // The last vector of a batch spills into the columns after it.
+      const int64_t fixed =
+          g.across.widest() + (g.inner % kLanes == 0 ? 0 : ceil_div(kLanes, g.inner));
+      const int64_t wanted = is_tall ? kRing / 4 : kLeastLength;
+      batch = std::clamp<int64_t>(ceil_div(wanted, g.inner), 1, kRing / g.inner - fixed + 1);
+      size = fixed + batch - 1;
+      if (const int64_t whole = ceil_div(size, batch) * batch; whole * g.inner <= kRing && !is_tall)
+        size = whole;
+    }
+
+    pool::Lead lead;
+    bool is_tall;
+    int64_t batch, size;
+  };
+
+  // Each column of the band is reduced once, into a ring, so x is read in order. False if it
+  // watched for NaN, and may have met one.
+  template <bool kWatches>
+  HWY_NOINLINE bool pool_through(const Ring& ring, const Piece piece) const {
+    alignas(64) float columns[kRing + kLanes];
+    const pool::Windows& across = g_.across;
+    const int64_t inner = g_.inner, last = std::min(across.end(piece.last - 1), across.in);
+    // The band is reduced up to column `done`, and the ring starts at column `origin`.
+    int64_t done = std::clamp<int64_t>(across.start(piece.first), 0, across.in), origin = done;
+    Vector sum = splat(0);
+    for (int64_t o = piece.first, count = 0; o < piece.last; o += count) {
+      const Span span = across[o];
+      const int64_t end = span.first + (span.taps - 1) * across.dilation + 1;
+      if (span.first > done && across.dilation == 1) done = origin = span.first;
+      while (span.taps > 0 && done < end) {
+        if (done - origin == ring.size) origin = done;
+        const int64_t batch = std::min({ring.batch, last - done, origin + ring.size - done});
+        const T* const from = x_ + piece.x + done * inner;
+        float* const to = columns + (done - origin) * inner;
+        if (!kWatches && ring.is_tall && piece.band.layers > 0) {
+          reduce_tall(piece.band, from, batch * inner, to);
+        } else {
+          sum = hn::Add(sum, reduce_down<kWatches>(piece.band, ring.lead, done * inner, from,
+                                                   batch * inner, to));
         }
-        Totals<T, kMode, kCount> totals;
-        for (int64_t tap = span.first; tap < end; tap += dilation) {
-          OPWELD_UNROLL
-          for (int i = 0; i < kCount; ++i) totals.add(i, ring[tap & (kRing - 1)][i]);
-        }
-        totals.write(splat(piece.band.divisor * span.divisor), y + o * inner + block.first,
-                     block.pitch, block.size);
+        done += batch;
+      }
+      // Whole windows are alike, and go together.
+      const bool has_company = span.taps == across.kernel && done - end >= across.stride;
+      count = has_company ? std::min((done - end) / across.stride + 1, piece.last - o) : 1;
+      reduce_across<kWatches>(columns, ring.size * inner, (span.first - origin) * inner, span.taps,
+                              count, splat(piece.band.divisor * span.divisor),
+                              y_ + piece.y + o * inner);
+    }
+    return !kWatches || hn::AllFalse(Tag{}, hn::IsNaN(sum));
+  }
+
+  // Makes `count` windows. Places before the ring's start lie at its end.
+  template <bool kWatches>
+  HWY_INLINE void reduce_across(const float* ring, int64_t size, int64_t first, int64_t taps,
+                                int64_t count, Vector divisor, T* y) const {
+    const int64_t inner = g_.inner, stride = g_.across.stride * inner;
+    const int64_t step = g_.across.dilation * inner;
+    each_block(inner, [&]<int kCount>(const Block<kCount> block) OPWELD_INLINE_LAMBDA {
+      T* to = y + block.first;
+      for (int64_t start = first, left = count; left > 0; --left, start += stride, to += inner) {
+        const auto column = [&](int64_t at) {
+          return ring + block.first + (at < 0 ? at + size : at);
+        };
+        using Some = Totals<T, kMode, kCount, kWatches>;
+        Some totals = taps > 0 ? Some(column(start), block.pitch) : Some();
+        for (int64_t i = 1, at = start + step; i < taps; ++i, at += step)
+          totals.add_kept(column(at), block.pitch);
+        pool::fetch(reinterpret_cast<uintptr_t>(to) + 1024, kCount * kLanes * sizeof(T));
+        totals.write(divisor, to, block.pitch, block.size);
       }
     });
   }
 
+  // From element `first` of the band's rows, which is at `from`. Returns the sum of all it read.
+  template <bool kWatches>
+  HWY_INLINE Vector reduce_down(const Band& band, const pool::Lead& lead, int64_t first,
+                                const T* from, int64_t length, float* to) const {
+    // The last bands have nothing new, and fetch what the first of the next image needs.
+    const int64_t overhang = band.overhang * int64_t{sizeof(T)};
+    Vector sum = splat(0);
+    const auto reduce = [&]<int kCount>(int64_t at) OPWELD_INLINE_LAMBDA {
+      Totals<T, kMode, kCount, kWatches> totals;
+      totals.add(g_, band, from + at, kLanes, x_end_, lead.rows(),
+                 lead.bytes(first + at) + overhang);
+      totals.keep(to + at);
+      sum = hn::Add(sum, totals.sum);
+    };
+    int64_t at = 0;
+    for (; at + kWide <= length; at += kWide) reduce.template operator()<4>(at);
+    for (; at < length; at += kLanes) reduce.template operator()<1>(at);
+    return sum;
+  }
+
+  HWY_INLINE void reduce_tall(const Band& band, const T* from, int64_t length, float* to) const {
+    for (int64_t at = 0; at < length; at += Rows::kMostLength) {
+      for (int64_t layer = 0; layer < band.layers; ++layer) {
+        Rows::add(from + layer * g_.layer_step + at, band.rows, g_.row_step,
+                  std::min(Rows::kMostLength, length - at), x_end_, to + at, layer > 0);
+      }
+    }
+  }
+
   HWY_NOINLINE void pool_apart(const Piece piece) const {
+    alignas(64) float totals[Rows::kMostLength + kLanes];
     for (int64_t o = piece.first; o < piece.last; ++o) {
       const Span span = g_.across[o];
-      const T* x = x_ + piece.x;
-      T* y = y_ + piece.y + o * g_.inner;
-      if (span.taps > group_) {
-        long_window(piece.band, span, x, piece.channels, y, nullptr);
-        continue;
+      reduce_window(piece.band, span, x_ + piece.x, piece.channels, totals);
+      write(totals, piece.channels, piece.band.divisor * span.divisor, y_ + piece.y + o * g_.inner);
+    }
+  }
+
+  // With few channels, several columns at a time count as one long row, which is folded at the end.
+  HWY_INLINE void reduce_window(const Band& band, const Span span, const T* x, int64_t channels,
+                                float* totals) const {
+    const int64_t inner = g_.inner, step = std::min(g_.across.dilation, g_.across.in) * inner;
+    int shift = 0;
+    while (step == inner && inner << shift < kLeastLength && 8 << shift <= span.taps) ++shift;
+    const int64_t rows = span.taps >> shift, length = channels << shift;
+    const int64_t rest = (span.taps - (rows << shift)) * channels;
+    if (rows * band.rows == 0) return fill(splat(pool::identity<T, kMode>()), totals, channels);
+    for (int64_t layer = 0; layer < band.layers; ++layer) {
+      for (int64_t row = 0; row < band.rows; ++row) {
+        const T* const from = x + layer * g_.layer_step + row * g_.row_step + span.first * inner;
+        Rows::add(from, rows, step << shift, length, x_end_, totals, layer + row > 0);
+        if (rest > 0) Rows::add(from + rows * length, 1, 0, rest, x_end_, totals, true);
       }
-      each_block(piece.channels, [&]<int kCount>(const Block<kCount> block) OPWELD_INLINE_LAMBDA {
-        pool::fetch(reinterpret_cast<uintptr_t>(y + block.first) + 2048,
-                    kCount * kLanes * sizeof(T));
-        reduce(piece.band, x, span.first, span.taps, block)
-            .write(splat(piece.band.divisor * span.divisor), y + block.first, block.pitch,
-                   block.size);
-      });
+    }
+    for (int64_t half = length / 2; shift > 0; --shift, half /= 2) {
+      Rows::template add_few<1>(totals + half, 0, half, totals + Rows::kMostLength, totals, true);
     }
   }
 
-  template <int kCount>
-  HWY_INLINE Totals<T, kMode, kCount> reduce(const Band& band, const T* x, int64_t column,
-                                             int64_t taps, const Block<kCount>& block) const {
-    Totals<T, kMode, kCount> totals;
-    for (; taps > 0; --taps, column += g_.across.dilation) {
-      totals.add(g_, band, x + column * g_.inner + block.first, block.pitch, x_end_,
-                 lead_.rows(taps), lead_.bytes(column));
-    }
-    return totals;
-  }
-
-  // One window, a few columns at a time, so that x is read almost in order and sums stay short. The
-  // result goes to y, or undivided to `part`, which has room for whole vectors.
-  HWY_NOINLINE void long_window(const Band& band, const Span span, const T* x, int64_t channels,
-                                T* y, float* part) const {
-    Vector kept[pool::kMostChannels / kLanes];
-    const int64_t group = std::max(group_, span.taps / 256);
-    const Vector divisor = splat(band.divisor * span.divisor);
-    for (int64_t done = 0; done < span.taps; done += group) {
-      const int64_t taps = std::min(group, span.taps - done);
-      each_block(channels, [&]<int kCount>(const Block<kCount> block) OPWELD_INLINE_LAMBDA {
-        auto totals = reduce(band, x, span.first + done * g_.across.dilation, taps, block);
-        Vector* own = kept + block.first / kLanes;
-        OPWELD_UNROLL
-        for (int i = 0; i < kCount; ++i) {
-          if (done > 0) totals.add(i, own[i]);
-          if (done + taps < span.taps) {
-            own[i] = totals.items[i];
-          } else if (part != nullptr) {
-            store(totals.items[i], part + block.first + i * block.pitch);
-          }
-        }
-        if (done + taps == span.taps && part == nullptr)
-          totals.write(divisor, y + block.first, block.pitch, block.size);
-      });
+  static HWY_INLINE void write(const float* totals, int64_t channels, double divisor, T* y) {
+    for (int64_t c = 0; c < channels; c += kLanes) {
+      Totals<T, kMode, 1>(totals + c, 0).write(splat(divisor), y + c, 0, channels - c);
     }
   }
 
   // Few outputs, each of a whole image: the threads share the positions. The parts depend only on
   // the shape, so the bits do not depend on the threads.
-  void run_in_parts(const Cpu& cpu) const {
-    constexpr int64_t kRoom = 16 * kMostSplit;
-    float totals[kRoom] = {};
-    const int64_t pitch = ceil_div(g_.inner, kLanes) * kLanes;
-    const int64_t size = g_.across.in;
-    const int64_t parts = std::min(kRoom / (g_.images * pitch), g_.image_in / pool::kGrain);
-    cpu.parallel_for(g_.images * parts, 1, [&](int64_t begin, int64_t end) {
+  int64_t count_parts() const {
+    if (!g_.is_global || g_.inner > Rows::kMostLength) return 1;
+    const int64_t most =
+        std::min({kMostPartials / kLanes / (g_.images * ceil_div(g_.inner, kLanes)),
+                  g_.across.in / 16, g_.image_in / pool::kGrain, ceil_div(16, g_.images)});
+    return static_cast<int64_t>(std::bit_floor<uint64_t>(most));
+  }
+
+  void run_in_parts(int64_t parts, const Cpu& cpu) const {
+    alignas(64) float partials[kMostPartials];
+    const int64_t pitch = ceil_div(g_.inner, kLanes) * kLanes, size = g_.across.in;
+    cpu.parallel_for(g_.images * parts, 1, [&](int64_t begin, int64_t end) HWY_ATTR {
+      alignas(64) float totals[Rows::kMostLength + kLanes];
       for (int64_t i = begin; i < end; ++i) {
         const int64_t first = i % parts * size / parts;
         const int64_t last = (i % parts + 1) * size / parts;
-        long_window(g_.band(0), {first, last - first, 1}, x_ + i / parts * g_.image_in, g_.inner,
-                    nullptr, totals + i * pitch);
+        reduce_window(g_.band(0), {first, last - first, 1}, x_ + i / parts * g_.image_in, g_.inner,
+                      totals);
+        std::copy_n(totals, pitch, partials + i * pitch);
       }
     });
     for (int64_t image = 0; image < g_.images; ++image) {
-      for (int64_t c = 0; c < g_.inner; c += kLanes) {
-        Totals<T, kMode, 1> total;
-        const float* from = totals + image * parts * pitch + c;
-        for (int64_t i = 0; i < parts; ++i) total.add(0, load(from + i * pitch));
-        total.write(splat(size), y_ + image * g_.inner + c, 0, g_.inner - c);
+      float* const totals = partials + image * parts * pitch;
+      for (int64_t i = 1; i < parts; ++i) {
+        Rows::template add_few<1>(totals + i * pitch, 0, pitch, std::cend(partials), totals, true);
       }
+      write(totals, g_.inner, size, y_ + image * g_.inner);
     }
   }
 
   const Geometry& g_;
   const T *x_, *x_end_;
   T* y_;
-  // How many columns `reduce` takes at a time.
-  int64_t group_ =
-      g_.inner <= kWide ? 32 : std::clamp<int64_t>(32 / (g_.band(g_.rows / 2).rows + 1), 1, 8);
-  pool::Lead lead_{g_, sizeof(T), group_};
-  // It takes a step for each block of each window.
-  pool::Lookahead lookahead_{
-      g_, sizeof(T), g_.across.out * (g_.inner / kWide + ceil_div(g_.inner % kWide, 2 * kLanes))};
 };
 
 }  // namespace opweld::HWY_NAMESPACE::pooling

@@ -34,9 +34,12 @@ Geometry::Geometry(int64_t image_count, int64_t channels, const Axis<int64_t>* a
 Band Geometry::find_band(int64_t row) const {
   const Span<int64_t> layers = depth.span(row / down.out);
   const Span<int64_t> own = down.span(row % down.out);
-  if (layers.taps == 0 || own.taps == 0) return {0, 0, 0, 0, 1};
-  return {(layers.first * down.in + own.first) * row_in, layers.taps, own.taps,
+  if (layers.taps == 0 || own.taps == 0) return {0, 0, 0, 0, 0, 1};
+  return {(layers.first * down.in + own.first) * row_in,
+          layers.taps,
+          own.taps,
           (layers.taps - 1) * layer_step + (own.taps - 1) * row_step + row_in,
+          std::clamp<int64_t>(down.end(row % down.out) - down.in, 0, down.in) * row_in,
           static_cast<double>(layers.divisor) * own.divisor};
 }
 

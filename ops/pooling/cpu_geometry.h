@@ -25,6 +25,8 @@ class Windows : public Axis<int64_t> {
   int64_t most_taps() const {
     return adaptive() ? ceil_div(in, out) + (in % out != 0 ? 1 : 0) : std::min(kernel, in);
   }
+  // The most columns of the input that a window can span.
+  int64_t widest() const { return std::min((most_taps() - 1) * dilation + 1, in); }
 
  private:
   Span<int64_t> find(int64_t o) const;
@@ -36,6 +38,7 @@ class Windows : public Axis<int64_t> {
 struct Band {
   int64_t offset, layers, rows;  // both counts are 0 if either is
   int64_t extent;                // from the first element to past the last
+  int64_t overhang;              // the elements in its rows of padding below the image
   double divisor;
 };
 

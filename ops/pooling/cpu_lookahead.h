@@ -59,37 +59,28 @@ class Lookahead {
 };
 
 // Fetches ahead in each row of a band, and from its end on in the next band. It leaves out the rows
-// and columns that an earlier window has read.
+// that the band before has read.
 class Lead {
  public:
-  // Up to `columns` are read at a time.
-  Lead(const Geometry& g, int64_t element_bytes, int64_t columns)
-      : fresh_rows_(fresh(g.down)), fresh_columns_(fresh(g.across)) {
-    const int64_t column_bytes = g.inner * element_bytes;
-    // Fewer rows must each be further ahead, to keep as much on its way.
-    const int64_t distance = 4 * kLeastDistance / std::clamp<int64_t>(g.down.in / g.down.out, 1, 4);
-    const int64_t lead = std::max(ceil_div(distance, column_bytes),
-                                  std::min(ceil_div(g.across.in, g.across.out), columns));
-    const int64_t stride = g.down.adaptive() ? g.down.in / g.down.out : g.down.stride;
-    skip_ = (std::min(stride, g.down.in) - 1) * g.across.in * column_bytes;
-    bytes_ = lead * column_bytes + lead / g.across.in * skip_;
-    turn_ = g.across.in - lead % g.across.in;
+  Lead(const Geometry& g, int64_t element_bytes) {
+    const Axis<int64_t>& down = g.down;
+    const int64_t stride =
+        down.adaptive() ? ceil_div(down.in, down.out) : std::min(down.stride, down.in);
+    rows_ = down.adaptive() || down.dilation > 1 || down.out == 1 ? down.in : stride;
+    // One row alone must be further ahead, to keep as much on its way.
+    const int64_t lead = (rows_ == 1 ? 8192 : 4096) / element_bytes;
+    skip_ = ((down.out == 1 ? down.in : stride) - 1) * g.row_in * element_bytes;
+    bytes_ = lead * element_bytes + lead / g.row_in * skip_;
+    turn_ = g.row_in - lead % g.row_in;
   }
 
-  // How many rows to fetch in a column, with this many of the window's columns left.
-  int64_t rows(int64_t columns_left) const {
-    return columns_left <= fresh_columns_ ? fresh_rows_ : 0;
-  }
-  int64_t bytes(int64_t column) const { return column < turn_ ? bytes_ : bytes_ + skip_; }
+  int64_t rows() const { return rows_; }
+  // From this element of a row.
+  int64_t bytes(int64_t at) const { return at < turn_ ? bytes_ : bytes_ + skip_; }
 
  private:
-  static int64_t fresh(const Axis<int64_t>& axis) {
-    return axis.adaptive() || axis.dilation > 1 || axis.out == 1 ? axis.in : axis.stride;
-  }
-
-  int64_t fresh_rows_, fresh_columns_;
-  int64_t bytes_, skip_;
-  int64_t turn_;  // the first column whose lead passes the end of one more row
+  int64_t rows_, bytes_, skip_;
+  int64_t turn_;  // the first element whose lead passes the end of one more row
 };
 
 }  // namespace opweld::pool

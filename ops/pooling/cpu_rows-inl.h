@@ -39,7 +39,7 @@ class ShortWindows {
   template <int kCount>
   HWY_INLINE bool run(const Geometry& g, const Row<T>& row, pool::Lookahead& lookahead) const {
     constexpr bool kWatches = kMode == Mode::Max && Floating<T> && kCount > 1;
-    using Group = Totals<T, kMode, kCount, !kWatches>;
+    using Group = Totals<T, kMode, kCount, kWatches>;
     // What spills past a row is written again, unless the row is made in several passes.
     const T* y_end = is_whole_ ? row.y_end : row.y + shuffles_.next_window() * g.inner;
     Vector sum = splat(0);

@@ -8,8 +8,7 @@ Shuffles::Shuffles(const Geometry& g, int64_t lanes, int64_t first) : next_windo
   const Windows& across = g.across;
   // Neighbouring chunks both read the columns where they meet. With room for two windows, that
   // wastes at most half.
-  const int64_t reach = std::min((across.most_taps() - 1) * across.dilation + 1, across.in);
-  const int64_t room = ceil_div(2 * reach * g.inner, lanes) * lanes / g.inner;
+  const int64_t room = ceil_div(2 * across.widest() * g.inner, lanes) * lanes / g.inner;
   while (next_window_ < across.out && next_chunk_ != std::end(chunks_) &&
          std::end(steps_) - next_step_ >= lanes * across.most_taps()) {
     const int64_t limit = std::max<int64_t>(across.start(next_window_), 0) + room;

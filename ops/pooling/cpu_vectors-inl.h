@@ -11,9 +11,7 @@
 
 #include <cstring>
 
-// Arrays of vectors stay in registers only if their loops are unrolled and their users inlined.
 #define OPWELD_UNROLL _Pragma("GCC unroll 4")
-#define OPWELD_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 #ifdef OPWELD_SIMD
 HWY_BEFORE_NAMESPACE();
@@ -42,6 +40,11 @@ HWY_INLINE void narrow(Vector v, T* to) {
     const hn::Rebind<T, Tag> bytes;
     hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(v)), bytes, to);
   }
+}
+
+// Fills whole vectors.
+HWY_INLINE void fill(Vector v, float* to, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) store(v, to + i);
 }
 
 template <class T>
@@ -77,14 +80,15 @@ HWY_INLINE void narrow_up_to(int64_t count, Vector v, T* to) {
 }
 
 // Several totals that are worked on together, to hide the latency of each and share the loops.
-// More than one are used only so far inside x that no vector can reach past it.
-template <class T, Mode kMode, int kCount, bool kKeepsNan = Floating<T>>
+// More than one are used only so far inside x that no vector can reach past it. A maximum
+// that `kWatches` may lose a NaN, which then shows in `sum`.
+template <class T, Mode kMode, int kCount, bool kWatches = false>
 struct Totals {
   static constexpr int kSize = kCount;
 
   static HWY_INLINE Vector combine(Vector total, Vector v) {
     if constexpr (kMode == Mode::Average) return hn::Add(total, v);
-    if constexpr (!kKeepsNan) return hn::Max(total, v);
+    if constexpr (kWatches || !Floating<T>) return hn::Max(total, v);
 #if HWY_ARCH_X86
     // This maximum gives its second operand if either is NaN.
     return hn::IfThenElse(hn::Eq(v, v), hn::Max(v, total), v);
@@ -102,6 +106,20 @@ struct Totals {
     for (int i = 0; i < kCount; ++i) items[i] = splat(pool::identity<T, kMode>());
   }
 
+  // These three are for totals that are kept in memory.
+  HWY_INLINE Totals(const float* from, int64_t pitch) {
+    OPWELD_UNROLL
+    for (int i = 0; i < kCount; ++i) items[i] = load(from + i * pitch);
+  }
+  HWY_INLINE void add_kept(const float* from, int64_t pitch) {
+    OPWELD_UNROLL
+    for (int i = 0; i < kCount; ++i) add(i, in_register(load(from + i * pitch)));
+  }
+  HWY_INLINE void keep(float* to) const {
+    OPWELD_UNROLL
+    for (int i = 0; i < kCount; ++i) store(items[i], to + i * kLanes);
+  }
+
   HWY_INLINE void add(int i, Vector v) { items[i] = combine(items[i], v); }
 
   // Adds one vector to each total. They are `pitch` apart in x, which ends at `end`.
@@ -109,10 +127,7 @@ struct Totals {
     Vector all;
     OPWELD_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      Vector v = read(from + i * pitch, end);
-#if HWY_ARCH_X86
-      asm("" : "+v"(v.raw));  // or GCC loads it again for each use, mostly across two cache lines
-#endif
+      const Vector v = in_register(read(from + i * pitch, end));
       add(i, v);
       all = i == 0 ? v : hn::Add(all, v);
     }
@@ -120,7 +135,8 @@ struct Totals {
   }
 
   // The same for each row of a band. For the last `fresh` rows, it also fetches what lies `ahead`
-  // bytes further on.
+  // bytes further on. Then it fetches a little ahead in every row, since a load from the second
+  // cache would queue behind those from memory.
   HWY_INLINE void add(const Geometry& g, const Band& band, const T* from, int64_t pitch,
                       const T* end, int64_t fresh = 0, int64_t ahead = 0) {
     const int64_t row_step = g.row_step;
@@ -128,8 +144,10 @@ struct Totals {
       const T* row = from;
       int64_t left = band.rows;
       do {
-        if (fresh > 0 && left <= fresh) {
-          pool::fetch(reinterpret_cast<uintptr_t>(row) + ahead, kCount * kLanes * sizeof(T));
+        if (fresh > 0) {
+          constexpr int64_t kBytes = kCount * kLanes * sizeof(T);
+          if (left <= fresh) pool::fetch(reinterpret_cast<uintptr_t>(row) + ahead, kBytes);
+          pool::fetch(reinterpret_cast<uintptr_t>(row) + 512, kBytes);
         }
         add(row, pitch, end);
         row += row_step;

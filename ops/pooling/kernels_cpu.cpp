@@ -8,6 +8,7 @@
 #include <hwy/foreach_target.h>
 #include <opweld/ops/pooling/cpu_channels-inl.h>
 #include <opweld/ops/pooling/cpu_rows-inl.h>
+#include <opweld/ops/pooling/cpu_sliding-inl.h>
 
 #ifdef OPWELD_SIMD
 // This runs on every processor, so it stands outside the code for one instruction set.
@@ -28,12 +29,22 @@ bool has_short_windows(const Geometry& g) {
   return taps <= pool::Shuffles::kMostTaps && shares && !g.is_global;
 }
 
+// Sharing totals among windows costs more passes over them.
+bool slides(const Geometry& g) {
+  return g.across.kernel >= (2 * g.inner <= kLanes ? 7 : 5) && g.inner <= 32 &&
+         g.row_out > kLanes && pool::Strips::fit(g);
+}
+
 template <class T, Mode kMode>
 void run(const pool::Problem<T, kMode>& p, const Cpu& cpu) {
   const Geometry g(p);
-  if (2 * g.inner <= kLanes && has_short_windows(g) && is_exact_in_floats(p)) {
+  const bool is_exact = is_exact_in_floats(p);
+  if (is_exact && slides(g)) {
+    pool_sliding<kMode>(g, p.x, p.y, cpu);
+  } else if (is_exact && 2 * g.inner <= kLanes && has_short_windows(g)) {
     pool_short_windows<kMode>(g, p.x, p.y, cpu);
-  } else if (p.channels_first) {
+  } else if (p.channels_first &&
+             !(is_exact && g.is_global && g.images < 16 && g.image_in >= 2 * pool::kGrain)) {
     pool_rows(g, p.x, p.y, LongWindows<T, kMode>{}, cpu);
   } else {
     Channels<T, kMode>(g, p.x, p.y).run(cpu);

@@ -1,8 +1,6 @@
 """Each CPU kernel that this machine can run, on every edge of its tiles and pieces."""
 
-import ctypes
 import itertools
-import mmap
 import platform
 import random
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 import pytest
+from walls import before_a_wall
 
 import opweld
 
@@ -19,9 +18,9 @@ KERNELS = {
     for index, kernel in enumerate(OPERATOR.schema.kernels)
     if kernel.device == "cpu" and kernel.name != "reference"
 }
-ROWS = [1, 2, 3, 4, 5, 6, 7, 11, 13, 16, 17, 24, 25, 36, 37, 197, 401]
+ROWS = [1, 2, 3, 4, 5, 6, 7, 11, 13, 16, 17, 24, 25, 36, 37, 49, 197, 401]
 DEPTHS = [1, 3, 8, 33, 130, 1031, 2080, 8231]
-COLUMNS = [1, 5, 16, 27, 50, 64, 150, 2075]
+COLUMNS = [1, 5, 16, 27, 50, 64, 150, 512, 2075]
 
 
 def why_not(name, dtype):
@@ -37,16 +36,6 @@ def why_not(name, dtype):
     if name.endswith("_packed") and pairs and isa != "avx512_bf16":
         return "bfloat16 is packed in pairs here"
     return None
-
-
-def before_a_wall(array):
-    """A copy that a read past its end would crash on."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), 1, 0) == 0
-    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
 
 
 @pytest.fixture(params=itertools.product(KERNELS, ["float32", "float16", "bfloat16"]), ids="-".join)
@@ -85,6 +74,8 @@ def test_sums_are_exact_and_stay_within_the_tensors(kernel, transposed):
     for m in ROWS:
         for k, n in draw.sample(sizes, 3):
             kernel(*whole_numbers(m, k, n), transposed)
+    for m, k, n in (1, 1031, 600), (13, 1700, 700), (2, 40, 9000):  # in parts, and in many blocks
+        kernel(*whole_numbers(m, k, n), transposed)
     for k, n in sizes:
         kernel(*whole_numbers(draw.choice(ROWS[:-2]), k, n), transposed)
 

@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+from walls import before_a_wall
 
 import opweld
 from opweld.check.data import channels_last, layouts_of
@@ -24,6 +25,10 @@ def window(kernel, strides=1, pads=0, dilations=1, **others):
     return lists | {"kernel_shape": kernel, "pads": lists["pads"] * 2} | others
 
 
+def channels_last_before_a_wall(x):
+    return np.moveaxis(before_a_wall(np.moveaxis(x, 1, -1)), -1, 1)
+
+
 def compare(name, shape, dtype, attributes, seed=0):
     operator = opweld.builtin().operator(name)
     instance, kernels = operator.bind(**attributes), operator.schema.kernels
@@ -37,7 +42,7 @@ def compare(name, shape, dtype, attributes, seed=0):
     expected = instance(x, kernel=len(kernels) - 1).astype(np.float64)
     # The two round sums that differ in the last bits of a float, of terms of size about 1.
     rtol, atol = (ROUNDING[dtype], 1e-6) if dtype in ROUNDING and name != "MaxPool" else (0, 0)
-    for view in x, channels_last(x):
+    for view in before_a_wall(x), channels_last_before_a_wall(x):
         assert instance.plan(layouts_of([view])).kernel != len(kernels) - 1
         for index, kernel in enumerate(kernels[:-1]):
             try:
@@ -78,6 +83,23 @@ def test_random_problems(name):
         compare(name, shape, draw.choice(TYPES[name]), draw_window(draw, name, sizes), seed)
 
 
+@pytest.mark.parametrize("name", ["MaxPool", "AvgPool"])
+def test_wide_windows_at_stride_one(name):
+    draw = random.Random(0)
+    for seed in range(40):
+        kernel = [draw.choice([1, 2, 3, 4, 9]), draw.choice([5, 7, 9, 13, 26])]
+        sizes = draw.choice([(1, 3300), (4, 17), (21, 20), (70, 35), (9, 200)])
+        starts = [draw.choice([0, k // 2, k - 1]) for k in kernel]
+        ends = [
+            max(draw.choice([0, k // 2, k - 1]), k - s - n)
+            for k, s, n in zip(kernel, starts, sizes, strict=True)
+        ]
+        more = {"count_include_pad": seed % 2 == 0} if name == "AvgPool" else {}
+        shape = [draw.choice([1, 2]), draw.choice([1, 3, 5, 19]), *sizes]
+        attributes = window(kernel, **more) | {"pads": starts + ends}
+        compare(name, shape, draw.choice(TYPES[name]), attributes, seed)
+
+
 @pytest.mark.parametrize(
     ("name", "shape", "dtype", "attributes"),
     [
@@ -94,6 +116,10 @@ def test_random_problems(name):
         pytest.param("AdaptiveAvgPool", (2, 19, 150, 131), "float32", {}, id="in parts"),
         pytest.param("MaxPool", (1, 70, 40, 40), "uint8", window([40, 40]), id="maxima in parts"),
         pytest.param("AdaptiveAvgPool", (2, 4200, 3, 5), "float16", {}, id="many channels"),
+        pytest.param("MaxPool", (1, 4200, 3, 9), "float32", window([2, 8]), id="wider than a ring"),
+        pytest.param("AvgPool", (1, 9, 2, 5000), "float32", window([2, 3], 1, 0, [1, 1815])),
+        pytest.param("AdaptiveAvgPool", (1, 3, 2100, 70), "float32", {"output_size": [2, 1]}),
+        pytest.param("AdaptiveAvgPool", (1, 40, 3, 13, 300), "bfloat16", {"output_size": [2] * 3}),
     ],
 )
 def test_an_extreme_problem(name, shape, dtype, attributes):
