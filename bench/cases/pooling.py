@@ -84,7 +84,12 @@ class Layer:
     def pytorch(self):
         function, lists = getattr(functional, f"{self.name()}{len(self.shape) - 2}d"), self.lists()
         if self.dtype.is_floating_point:
-            return lambda x: function(x, *lists)
+            lacks_halves = function is functional.avg_pool3d and self.dtype != FLOAT  # on the CPU
+            return lambda x: (
+                function(x.float(), *lists).to(x.dtype)
+                if lacks_halves and x.is_cpu
+                else function(x, *lists)
+            )
         # PyTorch pools few integer types, and none on a GPU. torch.compile fuses the casts.
         return lambda x: function(x.float(), *lists).round().to(x.dtype)
 
