@@ -13,8 +13,12 @@ constexpr int kPerLane = 8;            // columns
 constexpr int kPiece = 32 * kPerLane;  // of the width
 constexpr int kThreads = 256;
 
-// The pieces' sums of 256 tokens of eight streams. With fewer streams, more tokens fit.
-constexpr const char* kScratch = "min(size(...), 256) * (d / 32 + 1) * 324";
+// Room for the pieces' sums of whole tokens of eight streams, up to 8 MB. With fewer streams, more
+// tokens fit.
+constexpr const char* kScratch = "min(size(...), 24000 / (d / 32 + 1) + 1) * (d / 32 + 1) * 324";
+int64_t floats_of_scratch(int64_t tokens, int64_t d) {
+  return std::min(tokens, 24000 / (d / 32 + 1) + 1) * (d / 32 + 1) * (kMostLogits + 1);
+}
 static_assert(kPiece / kMostStreams == 32 && (kMostLogits + 1) * sizeof(float) == 324);
 
 // The tokens of one round of launches.
@@ -216,7 +220,7 @@ void run(const Problem<T, kForm>& p, const Cuda& gpu) {
   }
   if constexpr (kForm != Form::Post) {
     const int64_t pieces = std::max<int64_t>(ceil_div(p.width(), kPiece), 1);
-    const int64_t room = std::min<int64_t>(p.tokens, 256) * (p.d / 32 + 1) * (kMostLogits + 1);
+    const int64_t room = floats_of_scratch(p.tokens, p.d);
     const int64_t even = ceil_div(p.tokens, ceil_div(p.tokens, room / pieces / (p.logits() + 1)));
     for (int64_t first = 0; first < p.tokens; first += even) {
       const Slab slab{first, static_cast<int>(std::min(even, p.tokens - first)),

@@ -10,8 +10,8 @@ import hc_formulas  # noqa: E402
 
 pytestmark = pytest.mark.gpu
 
-# Both kernels, with ranks of several widths.
-SIZES = [(20, 4096), (170, 4096), (20, 7168), (1100, 4096), (900, 5120), (700, 7168)]
+# Both tuned kernels, with ranks of several widths, and then two rounds of the general one.
+SIZES = [(20, 4096), (170, 4096), (20, 7168), (1100, 4096), (900, 5120), (700, 7168), (1250, 4100)]
 NAMES = ["hc_pre_norm", "hc_head", "hc_post", "hc_post_pre_delayed"]
 
 

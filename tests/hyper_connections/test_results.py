@@ -108,7 +108,7 @@ def first_tokens(inputs, count):
     return {key: value[:count] if key in per_token else value for key, value in inputs.items()}
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
 @pytest.mark.parametrize("name", NAMES)
 def test_a_tokens_bits_do_not_depend_on_the_batch(name, dtype, device):
     """The sizes lie on both sides of every handover between kernels."""
