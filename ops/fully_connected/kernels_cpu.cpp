@@ -114,7 +114,10 @@ void compute(W& way, const Piece& most, const Task& task, const Task& next) {
         if (task.partial == nullptr) {
           finish(p, done, own, stride);
         } else {
-          finish(Problem<float>{.y = task.partial, .n = p.n}, done, own, stride);
+          Problem<float> plain{};
+          plain.y = task.partial;
+          plain.n = p.n;
+          finish(plain, done, own, stride);
         }
       }
       row += rows;

@@ -10,6 +10,7 @@
 #include <opweld/ops/pooling/cpu_sharing.h>
 #include <opweld/ops/pooling/cpu_vectors-inl.h>
 
+#include <array>
 #include <bit>
 
 #ifdef OPWELD_SIMD
@@ -31,33 +32,35 @@ struct RowTotals {
       const int64_t block = std::max(kMostRows, rows / 256);
       for (int64_t row = 0; row < rows; row += block) {
         add(from + row * step, std::min(block, rows - row), step, length, end, some, false);
-        add_few<1>(some, 0, length, some + kMostLength, to, adds || row > 0);
+        add_few<1>(some, 0, length, some + kMostLength, to, adds || row > 0, 0);
       }
       return;
     }
     const int64_t quarter = rows / 4;
     for (int64_t row = 0; row < quarter; ++row, adds = true) {
-      add_few<4>(from + row * step, quarter * step, length, end, to, adds);
+      add_few<4>(from + row * step, quarter * step, length, end, to, adds, step - length);
     }
-    for (int64_t row = 4 * quarter; row < rows; ++row, adds = true) {
-      add_few<1>(from + row * step, 0, length, end, to, adds);
-    }
+    if (rows % 4 == 0) return;
+    constexpr std::array kRest{add_few<1, T>, add_few<2, T>, add_few<3, T>};
+    kRest[rows % 4 - 1](from + 4 * quarter * step, step, length, end, to, adds, 0);
   }
 
+  // What is read next from each row lies `gap` elements after its end.
   template <int kRows, class From>
-  static HWY_INLINE void add_few(const From* from, int64_t step, int64_t length, const From* end,
-                                 float* to, bool adds) {
+  static void add_few(const From* from, int64_t step, int64_t length, const From* end, float* to,
+                      bool adds, int64_t gap) {
     using One = Totals<T, kMode, 1>;
+    constexpr int64_t kLead = 4096 / kRows / sizeof(From);
     const auto total = [&](int64_t at, const auto& read) OPWELD_INLINE_LAMBDA {
-      Vector v[kRows];
+      const int64_t ahead = (at + kLead < length ? kLead : kLead + gap) * sizeof(From);
+      Vector v = splat(0);
       OPWELD_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        prefetch(from + i * step + at, 1024);
-        v[i] = in_register(read(from + i * step + at));
+        prefetch(from + i * step + at, ahead);
+        const Vector next = in_register(read(from + i * step + at));
+        v = i == 0 ? next : One::combine(v, next);
       }
-      if constexpr (kRows == 4)
-        v[0] = One::combine(One::combine(v[0], v[1]), One::combine(v[2], v[3]));
-      return v[0];
+      return v;
     };
     const auto put = [&](int64_t at, Vector v) OPWELD_INLINE_LAMBDA {
       store(adds ? One::combine(v, load(to + at)) : v, to + at);
@@ -261,7 +264,8 @@ class Channels {
       }
     }
     for (int64_t half = length / 2; shift > 0; --shift, half /= 2) {
-      Rows::template add_few<1>(totals + half, 0, half, totals + Rows::kMostLength, totals, true);
+      Rows::template add_few<1>(totals + half, 0, half, totals + Rows::kMostLength, totals, true,
+                                0);
     }
   }
 
@@ -297,7 +301,8 @@ class Channels {
     for (int64_t image = 0; image < g_.images; ++image) {
       float* const totals = partials + image * parts * pitch;
       for (int64_t i = 1; i < parts; ++i) {
-        Rows::template add_few<1>(totals + i * pitch, 0, pitch, std::cend(partials), totals, true);
+        Rows::template add_few<1>(totals + i * pitch, 0, pitch, std::cend(partials), totals, true,
+                                  0);
       }
       write(totals, g_.inner, size, y_ + image * g_.inner);
     }

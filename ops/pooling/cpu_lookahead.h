@@ -28,12 +28,12 @@ class Lookahead {
   // A row of y takes this many steps. With none, nothing is fetched.
   Lookahead(const Geometry& g, int64_t element_bytes, int64_t steps)
       : row_bytes_(g.image_in * element_bytes / g.rows) {
-    const int64_t band = g.band(0).extent;
-    // One long row is read in order anyway, and a large band would not stay in the cache.
-    const int64_t most = band == g.row_in ? 4 * kLeastDistance : kMostDistance;
-    if (steps == 0 || band * element_bytes > most) return;
-    distance_ = band * element_bytes + kLeastDistance;
+    // A band of one row is read in order.
+    const int64_t band = g.band(0).extent == g.row_in ? 0 : g.band(0).extent * element_bytes;
+    // What is fetched must stay in the cache until it is read.
+    if (steps == 0 || std::max(band, row_bytes_ / steps) > kMostDistance) return;
     step_bytes_ = ceil_div(row_bytes_, steps);
+    distance_ = band + kLeastDistance;
   }
 
   void start_row(const void* image, int64_t row) {

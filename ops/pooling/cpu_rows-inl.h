@@ -88,7 +88,8 @@ class ShortWindows {
 template <class T, Mode kMode>
 class LongWindows {
  public:
-  static int64_t steps(const Geometry& g) { return g.across.out; }
+  // In an image of one row, the loop over the taps fetches for itself.
+  static int64_t steps(const Geometry& g) { return g.image_in == g.row_in ? 0 : g.across.out; }
 
   template <int kCount>
   HWY_INLINE bool run(const Geometry& g, const Row<T>& row, pool::Lookahead& lookahead) const {
@@ -107,6 +108,11 @@ class LongWindows {
   static HWY_INLINE void window(const Geometry& g, const Row<T>& row, const Span span, T* to) {
     const int64_t run = g.across.dilation == 1 ? kMostAdded : 1;  // of adjacent taps
     const Vector identity = splat(pool::identity<T, kMode>());
+    const auto look_ahead = [&, fetches = steps(g) == 0](const T* from) OPWELD_INLINE_LAMBDA {
+      if (fetches)
+        pool::fetch<kCount>(reinterpret_cast<uintptr_t>(from) + pool::kLeastDistance, 1,
+                            row.x_pitch * sizeof(T));
+    };
     Totals<T, kMode, kCount> totals;
     double sums[kCount] = {};
     int64_t added = 0;
@@ -119,8 +125,10 @@ class LongWindows {
         const T* from = row.x + layer * g.layer_step + span.first + tap * g.across.dilation;
         for (int64_t left = row.band.rows; left > 0; --left, from += g.row_step) {
           for (int64_t at = 0; at < whole; at += kLanes) {
+            look_ahead(from + at);
             totals.add(from + at, row.x_pitch, row.x_end);
           }
+          look_ahead(from + whole);
           OPWELD_UNROLL
           for (int i = 0; i < kCount; ++i) {
             const Vector last = totals.read(from + whole + i * row.x_pitch, row.x_end);
@@ -174,7 +182,7 @@ HWY_NOINLINE void pool_rows(const Geometry& g, const Method method, const T* x, 
              rows.apart * g.image_in,
              rows.apart * g.image_out};
   int64_t r = rows.begin % g.rows;
-  pool::Lookahead lookahead(g, sizeof(T), rows.end - rows.begin > 1 ? method.steps(g) : 0);
+  pool::Lookahead lookahead(g, sizeof(T), method.steps(g));
   lookahead.start_row(image, r);
   lookahead.catch_up<kCount>(row.x_pitch * sizeof(T));
   for (; row.y != row.y_end; row.y += g.row_out) {
