@@ -228,12 +228,12 @@ HWY_NOINLINE void dot_products(const Tile& tile, const float* x,
   for (Vector& v : sum) v = splat(0);
   const auto add = [&](const auto& weight_of) OPWELD_INLINE_LAMBDA {
     Vector words[kVectors];
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v, x += kLanes) words[v] = in_register(load(x));
 #pragma GCC unroll 12
     for (int c = 0; c < kColumns; ++c) {
       const Vector w = in_register(weight_of(c));
-#pragma GCC unroll 6
+#pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
         sum[c * kVectors + v] = Lanes::mul_add(words[v], w, sum[c * kVectors + v]);
       }

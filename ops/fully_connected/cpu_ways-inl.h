@@ -23,7 +23,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace opweld::fc::cpu::HWY_NAMESPACE {
 
-inline constexpr int kFewRows = 24;
+inline constexpr int kFewRows = 48;
 inline constexpr int64_t kMostParts = 16;
 inline constexpr int64_t kPanel = kOuterVectors * kLanes;
 // Buffers on the stack, in words.
@@ -135,7 +135,7 @@ class Packed : public Way<Lanes> {
 
   // With few rows, a piece and the next fit the first cache.
   static Limits limits(const Problem<T>& p) {
-    const bool is_reused_soon = !reads_once(p) && p.m <= 2 * kFewRows;
+    const bool is_reused_soon = !reads_once(p) && p.m <= kFewRows;
     return {is_reused_soon ? 320 / int64_t{sizeof(Stored)} : kMostWords, kSlab};
   }
   // The four streams run on into the next piece, and from there into the next slab.
@@ -269,7 +269,7 @@ class Dots : public Way<Lanes> {
   using T = typename Lanes::Element;
   using Way<Lanes>::Way;
   using Way<Lanes>::p;
-  static constexpr int kRows = kFewRows;
+  static constexpr int kRows = kLanes == 16 ? 32 : 24;  // more would not fit the registers
   static constexpr int64_t kUnit = 48;  // whole groups of columns, in every shape
 
   static Limits limits(const Problem<T>& p) {
@@ -282,9 +282,9 @@ class Dots : public Way<Lanes> {
 
   void multiply(Tile& tile, const T* x, int64_t rows, const Piece& piece, float* sums) {
     const auto with_one_of = [&]<int... kSizes>() HWY_ATTR {
-      ((padded(rows) == kSizes ? multiply_padded<kSizes>(tile, x, piece, sums) : void()), ...);
+      (void)((rows <= kSizes && (multiply_padded<kSizes>(tile, x, piece, sums), true)) || ...);
     };
-    with_one_of.template operator()<1, 2, 3, 4, 8, 12, 16, 24>();
+    with_one_of.template operator()<1, 2, 3, 4, 8, 12, 16, 24, kRows>();
   }
 
  private:

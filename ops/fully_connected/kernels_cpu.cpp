@@ -185,8 +185,8 @@ void run(const Problem<typename W::T>& p, const Cpu& cpu) {
 
 template <class Lanes>
 void run_unpacked(const Problem<typename Lanes::Element>& p, const Cpu& cpu) {
-  if (p.transposed && p.m <= kFewRows) return run<Dots<Lanes>>(p, cpu);
-  if (!p.transposed && p.m <= kFewRows * 3 / 2) return run<InPlace<Lanes>>(p, cpu);
+  if (p.transposed && p.m <= Dots<Lanes>::kRows) return run<Dots<Lanes>>(p, cpu);
+  if (!p.transposed && p.m <= kFewRows) return run<InPlace<Lanes>>(p, cpu);
   run<Staged<Lanes>>(p, cpu);
 }
 

@@ -18,7 +18,7 @@ KERNELS = {
     for index, kernel in enumerate(OPERATOR.schema.kernels)
     if kernel.device == "cpu" and kernel.name != "reference"
 }
-ROWS = [1, 2, 3, 4, 5, 6, 7, 11, 13, 16, 17, 24, 25, 36, 37, 49, 197, 401]
+ROWS = [1, 2, 3, 4, 5, 6, 7, 11, 13, 16, 17, 24, 25, 32, 33, 48, 49, 197, 401]
 DEPTHS = [1, 3, 8, 33, 130, 1031, 2080, 8231]
 COLUMNS = [1, 5, 16, 27, 50, 64, 150, 512, 2075]
 
