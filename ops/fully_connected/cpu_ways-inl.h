@@ -270,7 +270,7 @@ class Dots : public Way<Lanes> {
   using Way<Lanes>::Way;
   using Way<Lanes>::p;
   static constexpr int kRows = kLanes == 16 ? 32 : 24;  // more would not fit the registers
-  static constexpr int64_t kUnit = 48;  // whole groups of columns, in every shape
+  static constexpr int64_t kUnit = 48;                  // whole groups of columns, in every shape
 
   static Limits limits(const Problem<T>& p) {
     return {std::min<int64_t>(kRoom / padded(p.m) / kLanes * kLanes, 8192), kMostSums / kRows};

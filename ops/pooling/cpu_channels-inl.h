@@ -32,7 +32,7 @@ struct RowTotals {
       const int64_t block = std::max(kMostRows, rows / 256);
       for (int64_t row = 0; row < rows; row += block) {
         add(from + row * step, std::min(block, rows - row), step, length, end, some, false);
-        add_few<1>(some, 0, length, some + kMostLength, to, adds || row > 0, 0);
+        add_few<1>(some, 0, length, some + kMostLength, to, adds || row > 0);
       }
       return;
     }
@@ -48,7 +48,7 @@ struct RowTotals {
   // What is read next from each row lies `gap` elements after its end.
   template <int kRows, class From>
   static void add_few(const From* from, int64_t step, int64_t length, const From* end, float* to,
-                      bool adds, int64_t gap) {
+                      bool adds, int64_t gap = 0) {
     using One = Totals<T, kMode, 1>;
     constexpr int64_t kLead = 4096 / kRows / sizeof(From);
     const auto total = [&](int64_t at, const auto& read) OPWELD_INLINE_LAMBDA {
@@ -141,12 +141,12 @@ class Channels {
       const int64_t wanted = is_tall ? kRing / 4 : kLeastLength;
       batch = std::clamp<int64_t>(ceil_div(wanted, g.inner), 1, kRing / g.inner - fixed + 1);
       size = fixed + batch - 1;
-      if (const int64_t whole = ceil_div(size, batch) * batch; whole * g.inner <= kRing && !is_tall)
-        size = whole;
+      const int64_t whole_batches = ceil_div(size, batch) * batch;
+      if (!is_tall && whole_batches * g.inner <= kRing) size = whole_batches;
     }
 
     pool::Lead lead;
-    bool is_tall;
+    bool is_tall;  // the band has more new rows than memory serves well at once
     int64_t batch, size;
   };
 
@@ -264,8 +264,7 @@ class Channels {
       }
     }
     for (int64_t half = length / 2; shift > 0; --shift, half /= 2) {
-      Rows::template add_few<1>(totals + half, 0, half, totals + Rows::kMostLength, totals, true,
-                                0);
+      Rows::template add_few<1>(totals + half, 0, half, totals + Rows::kMostLength, totals, true);
     }
   }
 
@@ -301,8 +300,7 @@ class Channels {
     for (int64_t image = 0; image < g_.images; ++image) {
       float* const totals = partials + image * parts * pitch;
       for (int64_t i = 1; i < parts; ++i) {
-        Rows::template add_few<1>(totals + i * pitch, 0, pitch, std::cend(partials), totals, true,
-                                  0);
+        Rows::template add_few<1>(totals + i * pitch, 0, pitch, std::cend(partials), totals, true);
       }
       write(totals, g_.inner, size, y_ + image * g_.inner);
     }

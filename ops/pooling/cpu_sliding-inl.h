@@ -85,8 +85,8 @@ class Sliding {
     before_ = (from - across.start(first)) * inner;
     length_ = (to - from) * inner;
     width_ = (last - first) * inner;
-    pitch_ = ceil_div(length_ + std::max(before_, after), kLanes) *
-             kLanes;  // neighbours share their padding
+    // Neighbouring rows share their padding.
+    pitch_ = ceil_div(length_ + std::max(before_, after), kLanes) * kLanes;
     batch_ = std::max<int64_t>(Strips::kBatch / pitch_, 1);
     capacity_ = std::min(std::max(8 * Strips::kBatch / pitch_, 3 * strips_.rows_needed + batch_),
                          Strips::kKept / pitch_);
@@ -127,8 +127,8 @@ class Sliding {
   }
 
   HWY_INLINE void pad_rows(int64_t count) {
-    const int64_t whole = (length_ - 1) / kLanes * kLanes, pitch = pitch_, row_in = g_.row_in,
-                  ahead = ahead_;
+    const int64_t pitch = pitch_, row_in = g_.row_in, ahead = ahead_;
+    const int64_t whole = (length_ - 1) / kLanes * kLanes;
     const auto rest = hn::FirstN(Tag{}, length_ - whole);
     const T *const first = x_ + staged_ * row_in + x_offset_, *const end = x_end_;
     float* const rows = padded_ + skipped_ + before_;
@@ -149,6 +149,7 @@ class Sliding {
     int64_t count, step;
   };
 
+  // Element i of `to` becomes the total of element i of every tap.
   static HWY_NOINLINE void add_shifted(const Taps& some, const Taps& more, int64_t size,
                                        float* to) {
     const Taps a = some, b = more;
@@ -165,8 +166,8 @@ class Sliding {
     }
   }
 
-  // Writes `count` rows of y in the image whose first row of x is `top`. Their windows
-  // begin at its row `start`.
+  // Writes `count` rows of y in the image whose first row of x is `top`. Their windows begin at
+  // its row `start`.
   template <int kHeight>
   HWY_INLINE void finish(int64_t top, int64_t start, int64_t count, T* y, int64_t room) const {
     const pool::Axis<int64_t>& down = g_.down;
@@ -196,10 +197,10 @@ class Sliding {
       }
       Vector totals[kHeight] = {shared};
       if constexpr (kHeight == 4) {
-        const Vector third = combine(shared, load(above[2] + at)),
-                     second = combine(third, load(above[1] + at));
-        const Vector one_more = load(below[0] + at),
-                     two_more = combine(one_more, load(below[1] + at));
+        const Vector third = combine(shared, load(above[2] + at));
+        const Vector second = combine(third, load(above[1] + at));
+        const Vector one_more = load(below[0] + at);
+        const Vector two_more = combine(one_more, load(below[1] + at));
         totals[0] = combine(second, load(above[0] + at));
         totals[1] = combine(second, one_more);
         totals[2] = combine(third, two_more);
