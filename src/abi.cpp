@@ -124,7 +124,7 @@ void add_life_cycle(OpweldLibrary& table) {
   table.reshape_following = guarded_reshape<Order::Following>;
   table.run = [](const OpweldPlan* plan, const void* const* inputs, void* const* outputs,
                  const OpweldContext* context) {
-    return guarded(decision_of(*plan).instance->definition(), [&] {
+    return guarded(*decision_of(*plan).definition, [&] {
       check_size(*context, "OpweldContext");
       run(*plan, inputs, outputs, *context);
     });
@@ -154,7 +154,7 @@ void add_queries(OpweldLibrary& table) {
     });
   };
   table.make_valid = [](const OpweldPlan* plan, void* const* inputs) {
-    return guarded(decision_of(*plan).instance->definition(), [&] { make_valid(*plan, inputs); });
+    return guarded(*decision_of(*plan).definition, [&] { make_valid(*plan, inputs); });
   };
 }
 

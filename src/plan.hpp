@@ -17,6 +17,9 @@ void bound(const OpweldInstance& instance, int32_t device_type, const OpweldShap
 struct [[gnu::may_alias]] Decision {
   const OpweldInstance* instance;
   const Binding* binding;
+  // Copied from those two, which in a model have left the cache by the time that a node runs again.
+  const Definition* definition;
+  const Layout* layout;
   uint32_t kernels;   // those that fit, down to the first that takes any alignment
   uint32_t strided;   // the inputs that are not dense
   uint32_t permuted;  // the outputs that are not row-major

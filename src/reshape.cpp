@@ -80,7 +80,7 @@ TensorSlot& describe_result(Decision& decision, const TensorField& field, const 
 // Of the inputs that an output may follow, the first with the most dimensions of its own.
 const TensorSlot* followed_input(Decision& decision, const TensorField& output, int32_t rank) {
   const TensorSlot* best = nullptr;
-  for (const TensorField& field : Chosen(decision.binding->layout->inputs, output.info.follows)) {
+  for (const TensorField& field : Chosen(decision.layout->inputs, output.info.follows)) {
     const auto& input = slot_at<TensorSlot>(decision.op, field.offset);
     if (input.rank == rank && (best == nullptr || own_axes(input) > own_axes(*best))) best = &input;
   }
@@ -88,7 +88,7 @@ const TensorSlot* followed_input(Decision& decision, const TensorField& output, 
 }
 
 [[noreturn]] void refuse_kernels(Decision& decision, OpweldDevice device, int32_t wanted) {
-  const Layout& layout = *decision.binding->layout;
+  const Layout& layout = *decision.layout;
   const bool has_device = std::ranges::count(layout.kernels, device.type, &Kernel::device_type) > 0;
   if (!has_device) refuse("expected tensors on the CPU, since it has no CUDA kernel; got ", device);
   refuse(wanted == OPWELD_ANY ? "no kernel takes " : "the chosen kernel does not take ",
@@ -97,7 +97,7 @@ const TensorSlot* followed_input(Decision& decision, const TensorField& output, 
 
 // An optional weight may come at run time, after the others were packed without it.
 bool has_loose_weight(Decision& decision) {
-  return std::ranges::any_of(decision.binding->layout->inputs, [&](const TensorField& field) {
+  return std::ranges::any_of(decision.layout->inputs, [&](const TensorField& field) {
     const auto& slot = slot_at<TensorSlot>(decision.op, field.offset);
     return field.has(OPWELD_TENSOR_WEIGHT) && slot.rank != OPWELD_ABSENT && slot.data == nullptr;
   });
@@ -128,7 +128,7 @@ void choose_kernels(Decision& decision, OpweldPlan& plan, const Rule& rule, cons
 
 // `run` divides the workspace into the same parts.
 uint64_t workspace_bytes(Decision& decision) {
-  const Layout& layout = *decision.binding->layout;
+  const Layout& layout = *decision.layout;
   int64_t total = 0;
   const auto add = [&total](int64_t bytes) {
     constexpr int64_t kMostBytes = int64_t{1} << 56;
@@ -173,6 +173,8 @@ void reshape(const OpweldInstance& instance, const OpweldTensor* inputs, int32_t
   Decision& decision = decision_of(plan);
   decision.instance = &instance;
   decision.binding = &binding;
+  decision.definition = &definition;
+  decision.layout = &layout;
   decision.strided = 0;
   std::memcpy(decision.op, binding.op.data(), binding.op.size());
   const int64_t* dims[OPWELD_MAX_TENSORS];

@@ -26,16 +26,20 @@ class Parts {
   std::byte* next_;
 };
 
+[[noreturn, gnu::noinline]] void refuse_address(const TensorSlot& slot, const TensorField& field) {
+  if (slot.data == nullptr) {
+    refuse("'", field.info.name, "' has ", slot.size, " elements, got no data");
+  }
+  refuse("'", field.info.name, "' must start at a multiple of its element size, ",
+         field.type.bits / 8, " bytes");
+}
+
 // Returns the address bits that matter for alignment.
 uintptr_t point(TensorSlot& slot, const TensorField& field, const void* data) {
   slot.data = const_cast<void*>(data);
   if (slot.size == 0) return 0;
   const auto address = reinterpret_cast<uintptr_t>(data);
-  if (address == 0) refuse("'", field.info.name, "' has ", slot.size, " elements, got no data");
-  if ((address & (field.type.bits / 8U - 1)) != 0) {
-    refuse("'", field.info.name, "' must start at a multiple of its element size, ",
-           field.type.bits / 8, " bytes");
-  }
+  if (address == 0 || (address & (field.type.bits / 8U - 1)) != 0) refuse_address(slot, field);
   return address;
 }
 
@@ -80,52 +84,40 @@ bool has_layout(const OpweldTensor& tensor, const OpweldShape& shape, const int6
   return same;
 }
 
-}  // namespace
+// The first of the plan's kernels that takes these addresses. Each word is its tensors' bits.
+size_t choose_kernel(const Decision& decision, uintptr_t dense, uintptr_t strided,
+                     uintptr_t permuted) {
+  for (uint32_t left = decision.kernels;;) {
+    const auto index = static_cast<size_t>(__builtin_ctz(left));
+    const Kernel& kernel = decision.layout->kernels[index];
+    if (kernel.alignment == 0) return index;
+    // A tensor that is copied lies in the workspace, which suits any kernel.
+    const uintptr_t used =
+        dense | (kernel.strided ? strided : 0) | (kernel.strided_outputs ? permuted : 0);
+    if ((used & static_cast<uintptr_t>(kernel.alignment - 1)) == 0) return index;
+    left &= left - 1;
+    if (left == 0) {
+      refuse("kernel ", kernel.name, " needs every tensor aligned to ", kernel.alignment,
+             " bytes, and no other kernel fits");
+    }
+  }
+}
 
-void run(const OpweldPlan& plan, const void* const* inputs, void* const* outputs,
-         const OpweldContext& context) {
-  const Decision& decision = decision_of(plan);
-  if (decision.is_empty) return;
-  const Binding& binding = *decision.binding;
-  const Layout& layout = *binding.layout;
+void launch(const Kernel& kernel, const void* op, const Device& device) {
+  kernel.run(op, device);
+  if (kernel.device_type == OPWELD_CUDA) check_cuda(cuda().take_error());
+}
+
+// Divides the workspace, and copies through it the tensors whose strides the kernel does not take.
+[[gnu::noinline]] void launch_in_workspace(const OpweldPlan& plan, const Kernel& kernel, void* op,
+                                           const void* packed, void* const* outputs,
+                                           const OpweldContext& context) {
   if (context.workspace_bytes < plan.workspace_bytes) {
     refuse("the workspace must have ", plan.workspace_bytes, " bytes, got ",
            context.workspace_bytes);
   }
-  alignas(64) std::byte op[kMaxDefinitionBytes];
-  std::memcpy(op, decision.op, binding.op.size());
-
-  uintptr_t dense_addresses = 0;
-  uintptr_t strided_addresses = 0;   // these matter only to a kernel that reads them in place
-  uintptr_t permuted_addresses = 0;  // and these to one that writes them in place
-  for (size_t i = 0; i < layout.inputs.size(); ++i) {
-    auto& slot = slot_at<TensorSlot>(op, layout.inputs[i].offset);
-    if (slot.rank == OPWELD_ABSENT || slot.data != nullptr) continue;
-    ((decision.strided >> i & 1) != 0 ? strided_addresses : dense_addresses) |=
-        point(slot, layout.inputs[i], inputs[i]);
-  }
-  for (size_t i = 0; i < layout.outputs.size(); ++i) {
-    ((decision.permuted >> i & 1) != 0 ? permuted_addresses : dense_addresses) |=
-        point(slot_at<TensorSlot>(op, layout.outputs[i].offset), layout.outputs[i], outputs[i]);
-  }
-
-  size_t chosen = 0;
-  for (uint32_t left = decision.kernels;; left &= left - 1) {
-    if (left == 0) {
-      refuse("kernel ", layout.kernels[chosen].name, " needs every tensor aligned to ",
-             layout.kernels[chosen].alignment, " bytes, and no other kernel fits");
-    }
-    chosen = static_cast<size_t>(__builtin_ctz(left));
-    const Kernel& kernel = layout.kernels[chosen];
-    const uintptr_t addresses = dense_addresses | (kernel.strided ? strided_addresses : 0) |
-                                (kernel.strided_outputs ? permuted_addresses : 0);
-    if (kernel.alignment == 0 || (addresses & static_cast<uintptr_t>(kernel.alignment - 1)) == 0) {
-      break;
-    }
-  }
-  const Kernel& kernel = layout.kernels[chosen];
-
-  const CurrentDevice current(cuda_runtime(), plan.device);
+  const Decision& decision = decision_of(plan);
+  const Layout& layout = *decision.layout;
   Parts parts(context.workspace);
   for (const TensorField& field : layout.workspaces) {
     auto& slot = slot_at<TensorSlot>(op, field.offset);
@@ -148,8 +140,7 @@ void run(const OpweldPlan& plan, const void* const* inputs, void* const* outputs
     describe_dense(slot, field, slot.rank, slot.dims);
   }
 
-  kernel.run(op, Device(context, scratch, binding.packed[chosen].get()));
-  if (plan.device.type == OPWELD_CUDA) check_cuda(cuda().take_error());
+  launch(kernel, op, Device(context, scratch, packed));
   for (const TensorField& field : copied) {
     deliver(slot_at<TensorSlot>(op, field.offset), field,
             slot_at<TensorSlot>(decision.op, field.offset), outputs[&field - layout.outputs.data()],
@@ -157,9 +148,51 @@ void run(const OpweldPlan& plan, const void* const* inputs, void* const* outputs
   }
 }
 
+}  // namespace
+
+void run(const OpweldPlan& plan, const void* const* inputs, void* const* outputs,
+         const OpweldContext& context) {
+  const Decision& decision = decision_of(plan);
+  if (decision.is_empty) return;
+  const Layout& layout = *decision.layout;
+  // In whole lines: memcpy's last stores overlap, and a load that follows has to wait for them.
+  constexpr size_t kLine = 64;
+  alignas(kLine) std::byte op[kMaxDefinitionBytes];
+  for (size_t at = 0, end = layout.blank.size(); at < end; at += kLine) {
+    std::memcpy(op + at, decision.op + at, kLine);
+  }
+
+  uintptr_t dense = 0, strided = 0, permuted = 0;
+  size_t i = 0;
+  for (const TensorField& field : layout.inputs) {
+    auto& slot = slot_at<TensorSlot>(op, field.offset);
+    if (slot.rank != OPWELD_ABSENT && slot.data == nullptr) {
+      ((decision.strided >> i & 1) != 0 ? strided : dense) |= point(slot, field, inputs[i]);
+    }
+    ++i;
+  }
+  i = 0;
+  for (const TensorField& field : layout.outputs) {
+    ((decision.permuted >> i & 1) != 0 ? permuted : dense) |=
+        point(slot_at<TensorSlot>(op, field.offset), field, outputs[i]);
+    ++i;
+  }
+  const size_t chosen = choose_kernel(decision, dense, strided, permuted);
+  const Kernel& kernel = layout.kernels[chosen];
+  const void* packed = kernel.pack != nullptr ? decision.binding->packed[chosen].get() : nullptr;
+
+  const CurrentDevice current(plan.device.type == OPWELD_CUDA ? cuda_runtime() : nullptr,
+                              plan.device);
+  if (plan.workspace_bytes == 0) {
+    launch(kernel, op, Device(context, nullptr, packed));
+  } else {
+    launch_in_workspace(plan, kernel, op, packed, outputs, context);
+  }
+}
+
 void make_valid(const OpweldPlan& plan, void* const* inputs) {
   const Decision& decision = decision_of(plan);
-  const Layout& layout = *decision.binding->layout;
+  const Layout& layout = *decision.layout;
   if (layout.record.make_valid == nullptr) return;
   if (plan.device.type != OPWELD_CPU || decision.strided != 0 || decision.instance->is_placed()) {
     refuse("make_valid takes dense inputs on the CPU, and no constants");
