@@ -47,8 +47,10 @@ def contenders():
     features = opweld.load(Path(opweld.cmake_prefix()) / "testing" / "libfeatures.so")
     source = str(Path(__file__).with_name("pytorch_native.cpp"))
     cpp_extension.load("opweld_by_hand", [source], extra_cflags=["-O3"], is_python_module=False)
+    packet = opweld.torch.register(features).twice
     functions = {
-        "opweld, torch.ops": opweld.torch.register(features).twice,
+        "opweld, torch.ops": packet,
+        "opweld, through the dispatcher": packet.op,
         "opweld.ops": features.ops.twice,
         "hand-written C++ operator": torch.ops.by_hand.twice,
         "torch.library.custom_op": twice,

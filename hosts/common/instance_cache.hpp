@@ -2,11 +2,25 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 #include <opweld/library.hpp>
 #include <string>
 #include <unordered_map>
 
+#include "last_plan.hpp"
+#include "spelling.hpp"
+#include "thread_slot.hpp"
+
 namespace opweld::hosts {
+
+struct RecentCall {
+  static constexpr int kBits = 7;  // a model has few sets of attributes
+
+  std::optional<Instance> instance;
+  std::string attributes;
+  OpweldDevice device{};
+  LastPlan plan;
+};
 
 // It never holds a tensor's data, so nothing in it goes stale.
 class InstanceCache {
@@ -27,9 +41,23 @@ class InstanceCache {
     return find(key, [&] { return Instance(library_, op_, attributes, {}, device); });
   }
 
+  // Valid until this thread asks any cache again. To repeat a call takes no lock.
+  RecentCall& recent(const Spelling& attributes, OpweldDevice device) {
+    auto& call = thread_slot<RecentCall>(reinterpret_cast<uintptr_t>(&op_) ^ attributes.hash());
+    if (!call.instance || &call.instance->op() != &op_ || call.attributes != attributes.bytes() ||
+        call.device != device) {
+      call.instance.reset();
+      call.attributes = attributes.bytes();
+      call.device = device;
+      call.plan.clear();
+      call.instance = get(attributes.values(op_), device);
+    }
+    return call;
+  }
+
   // For a call that carries the saved state.
   Instance load(std::string_view state, OpweldDevice device) {
-    thread_local std::string key;  // keeps its memory from call to call
+    std::string key;
     key.assign(reinterpret_cast<const char*>(&device), sizeof device).append(1, '\0').append(state);
     return find(key, [&] { return Instance::load(library_, op_, state, device); });
   }

@@ -1,4 +1,4 @@
-// One call of an operator, from PyTorch's stack of arguments to its stack of results.
+// One call of an operator on PyTorch's tensors.
 #pragma once
 
 #include <common/instance_cache.hpp>
@@ -10,25 +10,22 @@ namespace opweld::pytorch {
 
 class Kernel {
  public:
-  // No two kernels that have been called share a `slot`.
-  Kernel(Library library, const OpweldOp& op, size_t slot);
+  Kernel(Library library, const OpweldOp& op);
 
-  // Takes ownership of the arguments, and throws if it fails.
+  // From the dispatcher's stack of arguments, which it takes over, to its stack of results.
   void call(Word* stack);
+  // Borrows an input or null for each. Returns how many of the first tensors in `made` are results.
+  int call(const Handle* inputs, const hosts::Spelling& attributes, Tensors& made);
+
+  const OpweldOp& op() const { return op_; }
+  const Codes& codes() const { return codes_; }
+  bool takes_none(int attribute) const { return takes_none_[attribute] != 0; }
 
  private:
-  struct Recent;
-
-  void take_attributes(const Word* stack, std::vector<Word>& words) const;
-  std::vector<Value> decode(const std::vector<Word>& words) const;
-  void run(const Instance& instance, const OpweldPlan& plan, const OpweldTensor* inputs,
-           Word* results) const;
-
   const OpweldOp& op_;
-  size_t slot_;
   hosts::InstanceCache cache_;
   Codes codes_;
-  std::vector<char> defaults_to_none_;
+  std::vector<char> takes_none_;
 };
 
 }  // namespace opweld::pytorch

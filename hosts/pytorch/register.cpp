@@ -63,7 +63,7 @@ void define_operators(const Library& library, size_t first_slot) {
   }
   size_t slot = first_slot;
   for (const OpweldOp* op : library.ops()) {
-    kernels[slot] = new Kernel(library, *op, slot);
+    kernels[slot] = new Kernel(library, *op);
     // Also without a CUDA kernel, so that the library can say what is wrong.
     for (const int device : {kOnCpu, kOnCuda}) {
       check(shim.torch_library_impl(registrars[device].get(), op->snake_name, kThunks[slot],

@@ -47,6 +47,7 @@ inline constexpr uint64_t kShimVersion = uint64_t{2} << 56 | uint64_t{10} << 48;
   X(aoti_torch_delete_library_object, Status(TorchLibraryOpaque*))                       \
   X(aoti_torch_device_type_cpu, int32_t())                                               \
   X(aoti_torch_device_type_cuda, int32_t())                                              \
+  X(aoti_torch_grad_mode_is_enabled, bool())                                             \
   X(aoti_torch_is_defined, Status(Handle, bool*))                                        \
   X(aoti_torch_get_dim, Status(Handle, int64_t*))                                        \
   X(aoti_torch_get_sizes, Status(Handle, int64_t**))                                     \
@@ -60,6 +61,7 @@ inline constexpr uint64_t kShimVersion = uint64_t{2} << 56 | uint64_t{10} << 48;
     Status(int64_t, const int64_t*, const int64_t*, int32_t, int32_t, int32_t, Handle*)) \
   X(aoti_torch__reinterpret_tensor,                                                      \
     Status(Handle, int64_t, const int64_t*, const int64_t*, int64_t, Handle*))           \
+  X(aoti_torch_new_uninitialized_tensor, Status(Handle*))                                \
   X(aoti_torch_clone, Status(Handle, Handle*))                                           \
   X(aoti_torch_delete_tensor_object, Status(Handle))                                     \
   X(torch_list_size, Status(StableListOpaque*, size_t*))                                 \
@@ -86,8 +88,29 @@ struct Shim {
 extern Shim shim;
 void load_shim();
 
-// A symbol of libtorch_cpu, or null.
-void* find_symbol(const char* name);
+inline constexpr const char* kCpuFile = "libtorch_cpu.so";
+
+// Null if PyTorch lacks it.
+void* find_symbol(const char* name, const char* file = kCpuFile);
+
+// at::detail::empty_strided_cuda, in types that are passed as PyTorch's are.
+struct Numbers {
+  const int64_t* data;
+  int64_t count;
+};
+struct OptionalDevice {
+  int8_t type, index;
+  bool is_given;
+};
+struct OwnedTensor {
+  ~OwnedTensor() {}  // NOLINT(modernize-use-equals-default): so it is returned in memory
+  void* shared;
+};
+using EmptyOnGpu = OwnedTensor(Numbers, Numbers, int8_t, OptionalDevice);
+
+// The shim's way to a new tensor on a GPU leads through the dispatcher. This is the way of
+// PyTorch's own kernels. It gives null for any failure.
+Handle empty_on_gpu(Numbers sizes, Numbers strides, int32_t dtype, int32_t device);
 
 void* current_cuda_stream(int32_t device);
 

@@ -42,6 +42,37 @@ struct Codes {
   int32_t cuda = shim.aoti_torch_device_type_cuda();
 };
 
+// Valid while the tensor lives.
+inline OpweldTensor describe(Handle handle, const Codes& codes) {
+  bool defined = false;
+  if (handle != nullptr) shim.aoti_torch_is_defined(handle, &defined);
+  if (!defined) return kAbsent;
+  int64_t rank = 0;
+  int64_t* sizes = nullptr;
+  int64_t* strides = nullptr;
+  int32_t dtype = 0;
+  int32_t device_type = 0;
+  const void* data = nullptr;
+  check(shim.aoti_torch_get_dim(handle, &rank) | shim.aoti_torch_get_sizes(handle, &sizes) |
+            shim.aoti_torch_get_strides(handle, &strides) |
+            shim.aoti_torch_get_dtype(handle, &dtype) |
+            shim.aoti_torch_get_device_type(handle, &device_type) |
+            shim.torch_get_const_data_ptr(handle, &data),
+        "give the data of an input");
+  OpweldDevice device = kCpu;
+  if (device_type != codes.cpu) {
+    device.type = device_type == codes.cuda ? OPWELD_CUDA : 0;
+    shim.aoti_torch_get_device_index(handle, &device.id);
+  }
+  return {const_cast<void*>(data),
+          device,
+          static_cast<int32_t>(rank),
+          codes.from_torch(dtype),
+          sizes,
+          strides,
+          0};
+}
+
 // Owns up to one handle for each input or output of a call.
 class Tensors {
  public:
@@ -55,48 +86,20 @@ class Tensors {
   Tensors& operator=(const Tensors&) = delete;
 
   void adopt(Handle handle) { handles_[count_++] = handle; }
+  const Handle* handles() const { return handles_; }
   Handle release(int index) { return std::exchange(handles_[index], nullptr); }
-
-  // Valid while the tensor lives.
-  OpweldTensor describe(int index) const {
-    const Handle handle = handles_[index];
-    bool defined = false;
-    if (handle != nullptr) shim.aoti_torch_is_defined(handle, &defined);
-    if (!defined) return kAbsent;
-    int64_t rank = 0;
-    int64_t* sizes = nullptr;
-    int64_t* strides = nullptr;
-    int32_t dtype = 0;
-    int32_t device_type = 0;
-    const void* data = nullptr;
-    check(shim.aoti_torch_get_dim(handle, &rank) | shim.aoti_torch_get_sizes(handle, &sizes) |
-              shim.aoti_torch_get_strides(handle, &strides) |
-              shim.aoti_torch_get_dtype(handle, &dtype) |
-              shim.aoti_torch_get_device_type(handle, &device_type) |
-              shim.torch_get_const_data_ptr(handle, &data),
-          "give the data of an input");
-    OpweldDevice device = kCpu;
-    if (device_type != codes_.cpu) {
-      device.type = device_type == codes_.cuda ? OPWELD_CUDA : 0;
-      shim.aoti_torch_get_device_index(handle, &device.id);
-    }
-    return {const_cast<void*>(data),
-            device,
-            static_cast<int32_t>(rank),
-            codes_.from_torch(dtype),
-            sizes,
-            strides,
-            0};
-  }
 
   // Adds a tensor from PyTorch's allocator, and returns its data.
   void* allocate(const OpweldOp& op, OpweldType type, const OpweldShape& shape,
                  const int64_t* strides, OpweldDevice device) {
     const bool on_cpu = device.type == OPWELD_CPU;
-    Handle handle = nullptr;
-    if (shim.aoti_torch_empty_strided(shape.rank, shape.dims, strides, codes_.to_torch(type),
-                                      on_cpu ? codes_.cpu : codes_.cuda, on_cpu ? -1 : device.id,
-                                      &handle) != 0) {
+    const int32_t dtype = codes_.to_torch(type);
+    Handle handle =
+        on_cpu ? nullptr
+               : empty_on_gpu({shape.dims, shape.rank}, {strides, shape.rank}, dtype, device.id);
+    if (handle == nullptr && shim.aoti_torch_empty_strided(shape.rank, shape.dims, strides, dtype,
+                                                           on_cpu ? codes_.cpu : codes_.cuda,
+                                                           on_cpu ? -1 : device.id, &handle) != 0) {
       throw OutOfMemory(std::string(op.name) + ": out of memory: PyTorch could not allocate " +
                         std::to_string(element_count(shape)) + " elements of " + type_name(type));
     }

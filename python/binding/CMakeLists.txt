@@ -6,6 +6,6 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_core PRIVATE opweld::core opweld_hosts_common Python::NumPy)
+target_link_libraries(_core PRIVATE opweld::core opweld_torch_calls Python::NumPy)
 target_compile_options(nanobind-static PRIVATE -w)
 install(TARGETS _core DESTINATION .)

@@ -196,12 +196,7 @@ nb::object run(const Instance& instance, const Inputs& inputs, const ArrayKind& 
       rows[i] = filled_rows(instance, plan, outputs, i, context.stream);
     if (waits) check_cuda(instance.library()->cuda->synchronize(context.stream));
   }
-  if (visible == 1) return kind.finish(results[0], plan.device, rows[0]);
-  nb::object tuple = nb::steal(PyTuple_New(visible));
-  for (int i = 0; i < visible; ++i) {
-    PyTuple_SET_ITEM(tuple.ptr(), i, kind.finish(results[i], plan.device, rows[i]).release().ptr());
-  }
-  return tuple;
+  return results_of(visible, [&](int i) { return kind.finish(results[i], plan.device, rows[i]); });
 }
 
 }  // namespace
@@ -223,13 +218,22 @@ Instance bind(const hosts::InstanceCache& cache, const nb::dict& keywords, Opwel
           device.type != 0 ? device : weights.device};
 }
 
-nb::object call(hosts::InstanceCache& cache, const nb::args& inputs, const nb::kwargs& keywords) {
-  Inputs all(cache.op());
-  all.check_count(inputs.size(), static_cast<size_t>(cache.op().input_count));
+nb::object call(Operator& op, const nb::args& inputs, const nb::kwargs& keywords) {
+  Inputs all(op.op());
+  all.check_count(inputs.size(), static_cast<size_t>(op.op().input_count));
   for (size_t i = 0; i < inputs.size(); ++i) all.set(static_cast<int>(i), inputs[i]);
-  const std::vector<Value> attributes = all.take(keywords);
+  hosts::Spelling spelling;
+  bool is_plain = true;
+  for (const auto [name, value] : keywords) {
+    const int attribute = op.keywords.find(name.ptr());
+    is_plain = is_plain && attribute >= 0 && op.keywords.spell(attribute, value.ptr(), spelling);
+  }
+  const std::vector<Value> attributes = is_plain ? std::vector<Value>() : all.take(keywords);
   const ArrayKind kind = all.borrow();
-  return run(cache.get(attributes, all.device), all, kind, OPWELD_ANY);
+  // A copy, since allocating an array may run Python code that makes other calls.
+  const Instance instance =
+      is_plain ? *op.recent(spelling, all.device).instance : op.get(attributes, all.device);
+  return run(instance, all, kind, OPWELD_ANY);
 }
 
 nb::object call(const Instance& instance, const nb::args& inputs, int32_t kernel) {

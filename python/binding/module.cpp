@@ -13,7 +13,7 @@
 #include "arrays.hpp"
 #include "call.hpp"
 #include "describe.hpp"
-#include "on_error.hpp"
+#include "torch_call.hpp"
 
 namespace opweld::python {
 namespace {
@@ -255,7 +255,6 @@ void add_instance(nb::module_& module) {
 }
 
 void add_library(nb::module_& module) {
-  using hosts::InstanceCache;
   nb::class_<Library>(module, "Library")
       .def("__init__",
            [](Library* self, const std::string& path) { new (self) Library(Library::open(path)); })
@@ -268,28 +267,27 @@ void add_library(nb::module_& module) {
       .def_prop_ro(
           "cuda", [](const Library& self) { return self->cuda; }, nb::rv_policy::reference);
 
-  nb::class_<InstanceCache>(module, "Operator")
+  nb::class_<Operator>(module, "Operator")
       .def("__init__",
-           [](InstanceCache* self, const Library& library, size_t index) {
+           [](Operator* self, const Library& library, size_t index) {
              if (index >= library.ops().size()) throw nb::index_error();
-             new (self) InstanceCache(library, *library.ops()[index]);
+             new (self) Operator(library, *library.ops()[index]);
            })
-      .def("__call__", [](InstanceCache& self, const nb::args& inputs,
+      .def("__call__", [](Operator& self, const nb::args& inputs,
                           const nb::kwargs& keywords) { return call(self, inputs, keywords); })
-      .def("_describe", [](const InstanceCache& self) { return describe(self.op()); })
+      .def("_describe", [](const Operator& self) { return describe(self.op()); })
       .def(
           "_bind",
-          [](const InstanceCache& self, const nb::dict& keywords,
+          [](const Operator& self, const nb::dict& keywords,
              const std::optional<std::string>& device) {
             return bind(self, keywords, device ? parse_device(*device) : OpweldDevice{});
           },
           "keywords"_a, "device"_a.none())
-      .def("_load",
-           [](const InstanceCache& self, const nb::bytes& state, const std::string& device) {
-             const std::string_view bytes(state.c_str(), state.size());
-             const hosts::WithoutGil unlocked;
-             return Instance::load(self.library(), self.op(), bytes, parse_device(device));
-           });
+      .def("_load", [](const Operator& self, const nb::bytes& state, const std::string& device) {
+        const std::string_view bytes(state.c_str(), state.size());
+        const hosts::WithoutGil unlocked;
+        return Instance::load(self.library(), self.op(), bytes, parse_device(device));
+      });
 }
 
 }  // namespace
@@ -304,9 +302,9 @@ NB_MODULE(_core, module) {
   error.attr("__module__") = "opweld";
   error.attr("__doc__") = "A refusal: what was expected, and what came.";
   module.def("thread_count", [] { return opweld::shared_threads().count; });
-  module.def("on_error", on_error);
   add_cuda(module);
   add_plan(module);
   add_instance(module);
   add_library(module);
+  add_torch_call(module);
 }

@@ -10,10 +10,17 @@ _Layout = tuple[str, Sequence[int], Sequence[int] | None]
 class Error(ValueError): ...
 
 def thread_count() -> int: ...
-def on_error(
-    function: Callable[..., Any], handler: Callable[[BaseException, dict[str, Any]], None], /
+def torch_call(
+    facts: Any,
+    operator: Operator,
+    dispatch: Callable[..., Any],
+    explain: Callable[[BaseException, dict[str, Any]], None],
+    /,
 ) -> Callable[..., Any]:
-    """Wrap `function`. The handler gets a failed call's error and keywords, and may raise."""
+    """Runs the kernel itself where PyTorch's `dispatch` would do no more.
+
+    If `dispatch` fails, `explain` gets its error and the keywords, and may raise another.
+    """
 
 class Cuda:
     """The CUDA runtime inside a library. Memory and streams are addresses."""

@@ -11,8 +11,8 @@ import torch
 from opweld.library import Loadable, Namespace, as_library
 from opweld.torch import _dtensor, _onnx
 from opweld.torch._adapter import register_kernels
-from opweld.torch._arguments import explain_mismatches
 from opweld.torch._autograd import refuse_gradients
+from opweld.torch._call import take_calls
 from opweld.torch._fake import fake_kernel
 from opweld.torch._imports import when_imported
 from opweld.torch._operator import TorchOperator
@@ -42,10 +42,10 @@ def register(library: Loadable) -> Namespace[Any]:
 
 
 def _add_rules(op: TorchOperator, registrar: Any) -> None:
+    take_calls(op)  # first, since it changes the hash of the overload
     torch.library.register_fake(op.overload, functools.partial(fake_kernel, op), lib=registrar)
     torch.library.register_vmap(op.overload, functools.partial(vmap_rule, op), lib=registrar)
     refuse_gradients(op, registrar)
-    explain_mismatches(op)
     when_imported(_dtensor.MODULE, functools.partial(_dtensor.add_sharding_rule, op))
     when_imported(_onnx.MODULE, functools.partial(_onnx.add_translation, op))
     when_imported(_onnx.LEGACY_MODULE, functools.partial(_onnx.add_legacy_translation, op))
