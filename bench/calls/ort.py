@@ -7,13 +7,13 @@ import onnxruntime
 from onnx import TensorProto, helper
 
 import opweld
+from calls import CHAIN
 from opweld.onnxruntime import IR_VERSION, ONNX_OPSET
 
 TESTING = Path(opweld.cmake_prefix()) / "testing"
 
 
 def contenders(nodes=1):
-    """A chain of more `nodes` shows the cost of a node without that of the call from Python."""
     x = np.ones(8, np.float32)
 
     def call(op_type, domain, arity, library=None):
@@ -45,3 +45,7 @@ def contenders(nodes=1):
         found["hand-written custom op"] = call("Twice", "native", 1, native)
     found["built-in Add"] = call("Add", "", 2)
     return found
+
+
+def chain_contenders():
+    return contenders(CHAIN)

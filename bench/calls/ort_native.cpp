@@ -30,6 +30,15 @@ OrtStatus* compute(void* /*kernel*/, OrtKernelContext* context) {
   return nullptr;
 }
 
+// Without this, ONNX Runtime cannot plan the memory of the node or of those after it.
+OrtStatus* infer_shape(const OrtCustomOp* /*op*/, OrtShapeInferContext* context) {
+  OrtTensorTypeAndShapeInfo* shape = nullptr;
+  if (OrtStatus* status = api->ShapeInferContext_GetInputTypeShape(context, 0, &shape)) {
+    return status;
+  }
+  return api->ShapeInferContext_SetOutputTypeShape(context, 0, shape);
+}
+
 OrtCustomOp describe() {
   OrtCustomOp op{};
   op.version = 24;
@@ -45,6 +54,7 @@ OrtCustomOp describe() {
   op.CreateKernelV2 = [](const OrtCustomOp*, const OrtApi*, const OrtKernelInfo*,
                          void**) -> OrtStatus* { return nullptr; };
   op.KernelComputeV2 = compute;
+  op.InferOutputShapeFn = infer_shape;
   op.KernelDestroy = [](void*) {};
   return op;
 }

@@ -1,12 +1,14 @@
 """JAX on the CPU. Each call waits for its result."""
 
 import ctypes
+import functools
 from pathlib import Path
 
 import jax
 
 import opweld
 import opweld.jax
+from calls import CHAIN
 from opweld.build import cached, find_compiler, run_tool
 
 
@@ -51,3 +53,19 @@ def contenders():
 def jit_contenders():
     """The same calls from inside the caller's own jit, where no Python of opweld's runs."""
     return {name: waiting(jax.jit(function)) for name, function in functions().items()}
+
+
+def chain_contenders():
+    """XLA would fuse its own additions into one."""
+
+    def chain(function, x):
+        for _ in range(CHAIN):
+            x = function(x)
+        return x
+
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # or a second thread is timed too
+    found = functions()
+    return {
+        name: waiting(jax.jit(functools.partial(chain, found[name])))
+        for name in ("opweld", "hand-written FFI handler")
+    }

@@ -11,6 +11,13 @@ class LastPlan {
  public:
   void clear() { is_valid_ = false; }
 
+  // The parts that a call reads lie far apart, and in a model they have left the nearest cache.
+  void prefetch() const {
+    __builtin_prefetch(layouts_);
+    __builtin_prefetch(&plan_);
+    for (int word = 0; word < 64; word += 8) __builtin_prefetch(plan_.opaque + word);
+  }
+
   const OpweldPlan& get(const Instance& instance, const OpweldTensor* inputs,
                         Order order = Order::RowMajor) {
     const int count = instance.op().input_count;

@@ -1,8 +1,9 @@
-// One XLA handler for every operator. A call carries three string attributes:
-//   given     "1" or "0" for each input; only those that are given are operands
-//   operator  the name that it was registered under
-//   state     the saved state, which holds the version and the attributes
+// One XLA handler for every operator. A call carries one string attribute, of three lines:
+//   the name that the operator was registered under
+//   "1" or "0" for each input; only those that are given are operands
+//   the saved state, which holds the version and the attributes
 // Its results are the outputs, and then the workspace if it needs one.
+#include <cstring>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -11,7 +12,7 @@
 
 #include "common/huge_pages.hpp"
 #include "common/instance_cache.hpp"
-#include "common/last_plan.hpp"
+#include "common/thread_slot.hpp"
 #include "runtime.hpp"
 
 namespace opweld::xla {
@@ -39,18 +40,18 @@ class Registry {
 // Never destroyed: XLA's threads may still be running calls at exit.
 Registry& registry = *new Registry;
 
-// Inlined, the comparison with a literal needs no call.
-[[gnu::always_inline]] inline std::string_view attribute(const CallFrame& frame,
-                                                         std::string_view name) {
-  const auto text = [](const void* bytes) {
-    const auto& [data, size] = *static_cast<const Bytes*>(bytes);
-    return std::string_view(data, size);
-  };
-  const Attributes& all = frame.attributes;
-  for (int64_t i = 0; i < all.count; ++i) {
-    if (all.kinds[i] == kStringAttribute && text(all.names[i]) == name) return text(all.items[i]);
+std::string_view attribute(const CallFrame& frame) {
+  if (frame.attributes.count != 1 || frame.attributes.kinds[0] != kStringAttribute) {
+    throw opweld::Error("an opweld call needs one attribute, a string");
   }
-  throw opweld::Error("an opweld call needs the string attribute '" + std::string(name) + "'");
+  const auto& [data, size] = *static_cast<const Bytes*>(frame.attributes.items[0]);
+  return {data, size};
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
 }
 
 OpweldType convert(DataType type) {
@@ -67,37 +68,8 @@ OpweldType convert(DataType type) {
   return kForeignType;
 }
 
-// What a thread last ran at one place in a program. Repeating it needs no lock and no reshape.
-struct Recent {
-  std::string name, state;
-  OpweldDevice device{};
-  std::optional<Instance> instance;
-  hosts::LastPlan plan;
-};
-
-Recent& recent_call(const CallFrame& frame, OpweldDevice device) {
-  constexpr int kSlotBits = 8;
-  thread_local std::unique_ptr<Recent> slots[1 << kSlotBits];
-  const std::string_view name = attribute(frame, "operator"), state = attribute(frame, "state");
-  // Each place keeps its own copy of the attributes. Their address only picks a slot.
-  const uint64_t hash = reinterpret_cast<uintptr_t>(state.data()) * 0x9e3779b97f4a7c15U;
-  std::unique_ptr<Recent>& slot = slots[hash >> (64 - kSlotBits)];
-  if (!slot) slot = std::make_unique_for_overwrite<Recent>();
-  Recent& recent = *slot;
-  if (!recent.instance || recent.name != name || recent.state != state || recent.device != device) {
-    recent.instance.reset();
-    recent.plan.clear();
-    recent.name = name;
-    recent.state = state;
-    recent.device = device;
-    recent.instance = registry.find(name).load(state, device);
-  }
-  return recent;
-}
-
-void describe_inputs(const CallFrame& frame, const OpweldOp& op, OpweldDevice device,
-                     OpweldTensor* tensors, const void** data) {
-  const std::string_view given = attribute(frame, "given");
+void describe_inputs(const CallFrame& frame, const OpweldOp& op, std::string_view given,
+                     OpweldDevice device, OpweldTensor* tensors) {
   if (std::ssize(given) != op.input_count ||
       std::ranges::count(given, '1') != frame.arguments.count) {
     refuse(op, "expected " + std::to_string(op.input_count) + " inputs, given or not; got \"" +
@@ -113,13 +85,11 @@ void describe_inputs(const CallFrame& frame, const OpweldOp& op, OpweldDevice de
           buffer.data, device, static_cast<int32_t>(buffer.rank), convert(buffer.type), buffer.dims,
           nullptr,     0};
     }
-    data[i] = tensors[i].data;
   }
 }
 
 // XLA allocates what the program says, and the program may have been saved with another library.
-void take_outputs(const CallFrame& frame, const Instance& instance, const OpweldPlan& plan,
-                  void** data) {
+void check_outputs(const CallFrame& frame, const Instance& instance, const OpweldPlan& plan) {
   const OpweldOp& op = instance.op();
   if (frame.results.count < op.output_count) {
     refuse(op, "expected " + std::to_string(op.output_count) + " results, got " +
@@ -138,26 +108,98 @@ void take_outputs(const CallFrame& frame, const Instance& instance, const Opweld
                      type_name(instance.output_type(plan, i)) + " [" + dims +
                      "], and the program has another type or shape for it");
     }
-    data[i] = buffer.data;
-    if (plan.device.type == OPWELD_CPU) prefer_huge_pages(data[i], convert(buffer.type), shape);
   }
 }
+
+// A call that was checked and planned. It serves each later one that has the same attributes,
+// types and shapes, from whichever place in whichever program.
+class Planned {
+ public:
+  static constexpr int kBits = 9;
+
+  static const Planned& of(const CallFrame& frame, OpweldDevice device) {
+    const std::string_view text = attribute(frame);
+    uint64_t hash = 0;  // from the state's last bytes, which are its checksum
+    if (text.size() >= sizeof hash) std::memcpy(&hash, text.end() - sizeof hash, sizeof hash);
+    each_word(frame.arguments, [&hash](int64_t word) { hash = hash * 31 + word; });
+    auto& planned = hosts::thread_slot<Planned>(hash);
+    if (!planned.serves(frame, text, device)) planned.assign(frame, text, device);
+    return planned;
+  }
+
+  const Instance& instance() const { return *instance_; }
+  const OpweldPlan& plan() const { return plan_; }
+  bool is_given(int input) const { return given_[input] == '1'; }
+
+ private:
+  template <class Visit>
+  static void each_word(const Buffers& buffers, const Visit& visit) {
+    visit(buffers.count);
+    for (const Buffer* buffer : std::span(buffers.items, buffers.count)) {
+      visit(buffer->rank << 32 | static_cast<int64_t>(buffer->type));
+      for (const int64_t extent : std::span(buffer->dims, buffer->rank)) visit(extent);
+    }
+  }
+
+  bool serves(const CallFrame& frame, std::string_view text, OpweldDevice device) const {
+    if (!instance_ || device != device_ || text != text_) return false;
+    // Counts and ranks come before what they count, so this stops before it passes the end.
+    const int64_t* next = words_.data();
+    bool same = true;
+    const auto compare = [&](int64_t word) { same = same && word == *next++; };
+    each_word(frame.arguments, compare);
+    each_word(frame.results, compare);
+    return same;
+  }
+
+  [[gnu::noinline]] void assign(const CallFrame& frame, std::string_view text,
+                                OpweldDevice device) {
+    instance_.reset();  // so that a refusal leaves nothing that serves
+    text_ = text;
+    const std::string_view name = take_line(text);
+    given_ = take_line(text);
+    Instance instance = registry.find(name).load(text, device);
+    OpweldTensor tensors[OPWELD_MAX_TENSORS];
+    describe_inputs(frame, instance.op(), given_, device, tensors);
+    instance.reshape(tensors, plan_);
+    check_outputs(frame, instance, plan_);
+    words_.clear();
+    const auto keep = [this](int64_t word) { words_.push_back(word); };
+    each_word(frame.arguments, keep);
+    each_word(frame.results, keep);
+    device_ = device;
+    instance_ = std::move(instance);
+  }
+
+  std::optional<Instance> instance_;
+  OpweldDevice device_{};
+  std::string text_, given_;
+  std::vector<int64_t> words_;
+  OpweldPlan plan_;
+};
 
 void call(const CallFrame& frame, int32_t device_type, bool allocates) {
   Runtime runtime(frame);
   const OpweldDevice device = device_type == OPWELD_CUDA ? runtime.gpu() : kCpu;
-  Recent& recent = recent_call(frame, device);
-  const Instance& instance = *recent.instance;
-  const OpweldOp& op = instance.op();
-
-  OpweldTensor tensors[OPWELD_MAX_TENSORS];
-  const void* inputs[OPWELD_MAX_TENSORS];
-  describe_inputs(frame, op, device, tensors, inputs);
-  const OpweldPlan& plan = recent.plan.get(instance, tensors);
+  const Planned& planned = Planned::of(frame, device);
   // An earlier stage does the one-time work, which may be illegal while a CUDA graph is captured.
   if (frame.stage != kExecuteStage) return;
+  const Instance& instance = planned.instance();
+  const OpweldOp& op = instance.op();
+  const OpweldPlan& plan = planned.plan();
+
+  const void* inputs[OPWELD_MAX_TENSORS];
+  const Buffer* const* operand = frame.arguments.items;
+  for (int i = 0; i < op.input_count; ++i) {
+    inputs[i] = planned.is_given(i) ? (*operand++)->data : nullptr;
+  }
   void* outputs[OPWELD_MAX_TENSORS];
-  take_outputs(frame, instance, plan, outputs);
+  for (int i = 0; i < op.output_count; ++i) {
+    outputs[i] = frame.results.items[i]->data;
+    if (device_type == OPWELD_CPU) {
+      prefer_huge_pages(outputs[i], instance.output_type(plan, i), plan.outputs[i]);
+    }
+  }
 
   OpweldContext context{sizeof context, nullptr, 0, nullptr, {}};
   std::shared_ptr<void> allocated;

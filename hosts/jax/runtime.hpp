@@ -18,26 +18,26 @@ namespace opweld::xla {
 
 class Runtime {
  public:
-  explicit Runtime(const CallFrame& frame) : api_(*frame.api), context_(frame.context) {}
+  explicit Runtime(const CallFrame& frame) : frame_(frame) {}
 
-  void* stream() const { return ask(api_.stream, "a stream"); }
-  OpweldDevice gpu() const { return {OPWELD_CUDA, ask(api_.device_ordinal, "a device")}; }
+  void* stream() const { return ask(frame_.api->stream, "a stream"); }
+  OpweldDevice gpu() const { return {OPWELD_CUDA, ask(frame_.api->device_ordinal, "a device")}; }
 
   // Valid while this object lives.
   OpweldThreads threads() {
-    Query<int64_t*> query{{sizeof query, nullptr}, context_, &thread_count_};
-    if (!succeeded(api_.thread_count(&query))) return {};
+    Query<int64_t*> query{{sizeof query, nullptr}, frame_.context, &thread_count_};
+    if (!succeeded(frame_.api->thread_count(&query))) return {};
     return {run_loop, this, static_cast<int32_t>(thread_count_)};
   }
 
   // On a GPU, XLA reuses the memory in stream order, so it may be freed once the work is enqueued.
   std::shared_ptr<void> allocate(OpweldDevice device, size_t bytes) const {
     if (device.type == OPWELD_CPU) return std::make_unique_for_overwrite<std::byte[]>(bytes);
-    Allocate request{{sizeof request, nullptr}, context_, bytes, 1, nullptr};
-    if (!succeeded(api_.allocate(&request))) throw std::bad_alloc();
+    Allocate request{{sizeof request, nullptr}, frame_.context, bytes, 1, nullptr};
+    if (!succeeded(frame_.api->allocate(&request))) throw std::bad_alloc();
     return {request.data, [this, bytes](void* data) {
-              Free release{{sizeof release, nullptr}, context_, bytes, data};
-              succeeded(api_.free(&release));
+              Free release{{sizeof release, nullptr}, frame_.context, bytes, data};
+              succeeded(frame_.api->free(&release));
             }};
   }
 
@@ -67,8 +67,9 @@ class Runtime {
     const auto loop = std::make_shared<Loop>(task, argument, count);
     for (int64_t i = 1; i < std::min(count, runtime.thread_count_); ++i) {
       auto* share = new (std::nothrow) std::shared_ptr<Loop>(loop);
-      Schedule request{{sizeof request, nullptr}, runtime.context_, Loop::help, share};
-      if (share != nullptr && !runtime.succeeded(runtime.api_.schedule(&request))) delete share;
+      Schedule request{{sizeof request, nullptr}, runtime.frame_.context, Loop::help, share};
+      if (share != nullptr && !runtime.succeeded(runtime.frame_.api->schedule(&request)))
+        delete share;
     }
     loop->work();
     // The last tasks end sooner than a sleeper would wake.
@@ -81,7 +82,7 @@ class Runtime {
 
   template <class T>
   T ask(Error* (*function)(Query<T>*), const char* what) const {
-    Query<T> query{{sizeof query, nullptr}, context_, {}};
+    Query<T> query{{sizeof query, nullptr}, frame_.context, {}};
     if (!succeeded(function(&query))) {
       throw std::runtime_error(std::string("XLA did not give the call ") + what);
     }
@@ -91,12 +92,11 @@ class Runtime {
   bool succeeded(Error* error) const {
     if (error == nullptr) return true;
     DestroyError request{{sizeof request, nullptr}, error};
-    api_.destroy_error(&request);
+    frame_.api->destroy_error(&request);
     return false;
   }
 
-  const Api& api_;
-  Context* context_;
+  const CallFrame& frame_;
   int64_t thread_count_ = 1;
 };
 

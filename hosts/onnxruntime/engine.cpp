@@ -73,8 +73,8 @@ OpweldType Engine::describe(const ShapeInfo* info, OpweldShape& shape) const {
   return from_engine(get<ElementType>(GetTensorElementType, info));
 }
 
-OpweldTensor Engine::view(const OrtValue* value, OpweldDevice device, OpweldShape& shape) const {
-  OpweldTensor tensor{};
+void Engine::view(const OrtValue* value, OpweldDevice device, OpweldTensor& tensor,
+                  OpweldShape& shape) const {
   tensor.device = device;
   tensor.data = get<void*>(GetTensorMutableData, const_cast<OrtValue*>(value));
   if (GetTensorElementTypeAndShapeDataReference != nullptr) {
@@ -89,7 +89,6 @@ OpweldTensor Engine::view(const OrtValue* value, OpweldDevice device, OpweldShap
     tensor.rank = shape.rank;
     tensor.shape = shape.dims;
   }
-  return tensor;
 }
 
 }  // namespace opweld::ort

@@ -51,8 +51,9 @@ class Engine : public Api {
   OpweldDevice device_of(const OrtMemoryInfo* memory) const;
   // A rank above the limit comes without its extents, for the library to refuse.
   OpweldType describe(const ShapeInfo* info, OpweldShape& shape) const;
-  // `shape` may hold the extents, so it must outlive the result.
-  OpweldTensor view(const OrtValue* value, OpweldDevice device, OpweldShape& shape) const;
+  // `shape` may hold the extents, so it must outlive `tensor`.
+  void view(const OrtValue* value, OpweldDevice device, OpweldTensor& tensor,
+            OpweldShape& shape) const;
 
  private:
   [[noreturn]] void raise(Status status) const;

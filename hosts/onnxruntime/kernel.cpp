@@ -3,7 +3,11 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
+
+#include "../common/last_plan.hpp"
+#include "../common/thread_slot.hpp"
 
 namespace opweld::ort {
 namespace {
@@ -18,18 +22,28 @@ size_t bytes_of(const OpweldShape& shape, OpweldType type) {
   return static_cast<size_t>(element_count(shape)) * (type.bits / 8);
 }
 
+std::atomic<uint64_t> kernels_made;
+
+// What a thread last planned for a kernel. It keeps nothing of the kernel alive.
+struct Recent {
+  static constexpr int kBits = 9;
+
+  uint64_t serial = 0;
+  hosts::LastPlan plan;
+};
+
 }  // namespace
 
 // One call of a kernel, and the memory that it borrows.
 class Kernel::Run {
  public:
-  Run(const Kernel& kernel, OrtKernelContext* context, hosts::LastPlan& last)
+  Run(const Kernel& kernel, OrtKernelContext* context)
       : kernel_(kernel),
         engine_(kernel.engine_),
         instance_(kernel.node_.instance),
         op_(instance_.op()),
         context_(context),
-        plan_(reshape(last)) {}
+        plan_(reshape()) {}
   ~Run() {
     for (int i = 0; i < borrowed_count_; ++i) {
       engine_.succeeds(engine_.AllocatorFree(kernel_.allocator_.get(), borrowed_[i]));
@@ -42,14 +56,16 @@ class Kernel::Run {
     // An output whose size only the kernel knows, or a count that the node leaves out, is written
     // aside.
     void* outputs[OPWELD_MAX_TENSORS];
+    bool is_counted = false;
     for (int i = 0; i < op_.output_count; ++i) {
+      is_counted |= op_.outputs[i]->count >= 0;
       outputs[i] = op_.outputs[i]->count < 0 ? output(i, plan_.outputs[i]) : nullptr;
       if (outputs[i] != nullptr) continue;
       outputs[i] = borrow(bytes_of(plan_.outputs[i], instance_.output_type(plan_, i)));
     }
 
     OpweldContext lent{sizeof lent,
-                       borrow(plan_.workspace_bytes),
+                       plan_.workspace_bytes > 0 ? borrow(plan_.workspace_bytes) : nullptr,
                        plan_.workspace_bytes,
                        nullptr,
                        {parallel_for, this, kernel_.thread_count_}};
@@ -57,13 +73,15 @@ class Kernel::Run {
       lent.stream = engine_.get<void*>(engine_.KernelContext_GetGPUComputeStream, context_);
     }
     instance_.run(plan_, inputs_, outputs, lent);
-    deliver_counted(outputs, lent.stream);
+    if (is_counted) deliver_counted(outputs, lent.stream);
   }
 
  private:
   bool on_gpu() const { return kernel_.device_.type == OPWELD_CUDA; }
 
-  const OpweldPlan& reshape(hosts::LastPlan& last) {
+  const OpweldPlan& reshape() {
+    auto& recent = hosts::thread_slot<Recent>(kernel_.serial_);
+    recent.plan.prefetch();
     OpweldTensor tensors[OPWELD_MAX_TENSORS];
     OpweldShape shapes[OPWELD_MAX_TENSORS];
     for (int i = 0; i < op_.input_count; ++i) {
@@ -72,11 +90,16 @@ class Kernel::Run {
           source < 0 ? nullptr
                      : engine_.get<const OrtValue*>(engine_.KernelContext_GetInput, context_,
                                                     static_cast<size_t>(source));
-      tensors[i] = value != nullptr ? engine_.view(value, kernel_.device_, shapes[i]) : kAbsent;
+      tensors[i] = kAbsent;
+      if (value != nullptr) engine_.view(value, kernel_.device_, tensors[i], shapes[i]);
       inputs_[i] = tensors[i].data;
       if (value != nullptr && on_gpu()) expect_on_gpu(i, value);
     }
-    return last.get(instance_, tensors);
+    if (recent.serial != kernel_.serial_) {
+      recent.serial = kernel_.serial_;
+      recent.plan.clear();
+    }
+    return recent.plan.get(instance_, tensors);
   }
 
   // A provider that fails to copy an input would otherwise cost the process its CUDA context.
@@ -162,14 +185,11 @@ Kernel::Kernel(const Engine& engine, Library library, const OpweldOp& op, const 
       memory_(engine.get<const OrtMemoryInfo*>(engine.AllocatorGetInfo, allocator_.get())),
       device_(engine.device_of(memory_)),
       thread_count_(usable_cpus()),
+      serial_(++kernels_made),
       node_(read_node(engine, library, op, info, device_)) {}
 
 Status Kernel::compute(OrtKernelContext* context) const noexcept {
-  const bool has_last = !is_last_in_use_.test_and_set(std::memory_order_acquire);
-  hosts::LastPlan own;
-  Status status = engine_.guard([&] { Run(*this, context, has_last ? last_ : own).execute(); });
-  if (has_last) is_last_in_use_.clear(std::memory_order_release);
-  return status;
+  return engine_.guard([&] { Run(*this, context).execute(); });
 }
 
 }  // namespace opweld::ort

@@ -1,9 +1,6 @@
 // Runs one node, on ONNX Runtime's memory, threads and stream.
 #pragma once
 
-#include <atomic>
-
-#include "../common/last_plan.hpp"
 #include "node.hpp"
 
 namespace opweld::ort {
@@ -23,9 +20,8 @@ class Kernel {
   const OrtMemoryInfo* memory_;
   OpweldDevice device_;
   int32_t thread_count_;
+  uint64_t serial_;  // unlike its address, never that of a later kernel
   Node node_;
-  mutable std::atomic_flag is_last_in_use_;  // a run that finds it so makes a plan of its own
-  mutable hosts::LastPlan last_;
 };
 
 }  // namespace opweld::ort

@@ -53,7 +53,7 @@ class Constants {
  private:
   void take(int input, const OrtValue* value) {
     const auto* memory = engine_.get<const OrtMemoryInfo*>(engine_.GetTensorMemoryInfo, value);
-    tensors_[input] = engine_.view(value, engine_.device_of(memory), shapes_[input]);
+    engine_.view(value, engine_.device_of(memory), tensors_[input], shapes_[input]);
   }
 
   const Engine& engine_;

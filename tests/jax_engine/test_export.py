@@ -80,7 +80,8 @@ def test_a_saved_program_runs_in_a_new_process(ops, features):
         ({"operator": "features::Twice version 2"}, "Twice version 2, which is not registered"),
         ({"state": lambda state: state[:-1] + b"?"}, "Twice: .*checksum"),
         ({"state": lambda state: state[:4] + b"\2" + state[5:]}, "Twice: .*format 2"),
-        ({"state": 3}, "needs the string attribute 'state'"),
+        ({"state": b""}, "Twice: .*saved state"),
+        ({"call": 3}, "needs one attribute, a string"),
         ({"given": "0"}, "Twice: expected 1 inputs"),
         ({"shape": (2,)}, r"Twice: output 'y' must be float32 \[3\]"),
     ],
@@ -89,6 +90,8 @@ def test_a_program_that_does_not_match_the_library(ops, features, put, change, m
     state = features.ops.twice.bind().save()
     call = {"given": "1", "operator": "features::Twice version 1", "state": state, "shape": (3,)}
     call |= {key: value(state) if callable(value) else value for key, value in change.items()}
-    result = jax.ShapeDtypeStruct(call.pop("shape"), np.float32)
+    text = call.get("call", f"{call['operator']}\n{call['given']}\n".encode() + call["state"])
+    result = jax.ShapeDtypeStruct(call["shape"], np.float32)
+    ops.twice(put(draw(3))).block_until_ready()  # What was planned for this must not serve.
     with pytest.raises(jax.errors.JaxRuntimeError, match=message):
-        jax.ffi.ffi_call("opweld", result)(put(draw(3)), **call).block_until_ready()
+        jax.ffi.ffi_call("opweld", result)(put(draw(3)), call=text).block_until_ready()

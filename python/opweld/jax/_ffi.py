@@ -83,17 +83,13 @@ class Call:
             return like.update(shape=shape, dtype=dtype, weak_type=False)
 
         results = [*map(result, output_shapes(self.schema, self.instance, shapes), types)]
+        given = "".join("0" if x is None else "1" for x in inputs)
+        text = f"{name_of(self.schema)}\n{given}\n".encode() + self.instance.save()
 
         def launch(workspace: int | None, *arrays: Any) -> list[Any]:
             scratch = [result((workspace,), jnp.dtype("uint8"))] if workspace else []
             call = jax.ffi.ffi_call(TARGETS[workspace is None], results + scratch)
-            outputs = call(
-                *arrays,
-                given="".join("0" if x is None else "1" for x in inputs),
-                operator=name_of(self.schema),
-                state=self.instance.save(),
-            )
-            return list(outputs[: len(results)])
+            return list(call(*arrays, call=text)[: len(results)])
 
         cpu, cuda = (self._workspace(shapes, device) for device in ("cpu", "cuda"))
         if cpu == cuda:
