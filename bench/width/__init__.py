@@ -7,12 +7,11 @@ and with the outputs allocated by the engine. Only C++ plans and allocates befor
 import contextlib
 import functools
 import importlib
-import math
 import multiprocessing
 import os
 import re
+import resource
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -20,6 +19,7 @@ import numpy as np
 import opweld
 from width import report
 from width.cases import make_case
+from width.turns import Turns
 
 # Each interface's module and class.
 INTERFACES = {
@@ -33,25 +33,16 @@ INTERFACES = {
 }
 # Among how many processes each shares its compiling, on a GPU.
 ON_GPU = {"PyTorch": 1, "torch.compile": 10, "JAX": 4}
-SECONDS = {"cpu": 0.12, "cuda": 0.015}
-TURNS = 3
+SECONDS = {"cpu": 0.12, "cuda": 0.03}
+PATIENCE = {"cpu": 6, "cuda": 0}  # seconds for each process
 
 
-def best_times(calls, seconds):
-    """The best of short batches. Contenders take turns, so that a busy moment does not decide."""
-    best = dict.fromkeys(calls, math.inf)
-    for _ in range(TURNS):
-        for name, call in calls.items():
-            if seconds < best[name] < math.inf:
-                continue  # one turn is enough for the very slow
-            now = time.perf_counter()
-            deadline, count = now + seconds / TURNS, 1
-            while now < deadline:
-                call(count)
-                start, now = now, time.perf_counter()
-                best[name] = min(best[name], (now - start) / count)
-                count = math.ceil(seconds / (10 * TURNS) / best[name])
-    return best
+def page_faults(call, count=4):
+    """In one call. An engine that gives each result fresh memory has the system clear it."""
+    call(1)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    call(count)
+    return (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before) / count
 
 
 def expect_same(interface, case, calls):
@@ -65,6 +56,9 @@ def time_interface(name, operators, device, seconds, barrier=None, turn=None):
     """Runs in a process of its own, since one engine's threads would slow another's."""
     os.environ["OMP_NUM_THREADS"] = str(opweld._native._core.thread_count())
     module, kind = INTERFACES[name]
+    # Once glibc has freed a block, it keeps smaller ones, up to 32 MB. Until then each result is
+    # fresh pages, and the first cases would pay for that.
+    np.empty(31 << 20, np.uint8)
 
     def prepared():
         for operator in operators:
@@ -81,15 +75,17 @@ def time_interface(name, operators, device, seconds, barrier=None, turn=None):
     finally:
         if barrier:  # Processes compile side by side, and then have the GPU in turn.
             barrier.wait()
-    rows = []
+    rows, turns = [], Turns(PATIENCE[device])
     with turn or contextlib.nullcontext():
         for operator, size, calls in cells:
             row = {"case": operator, "size": size, "interface": name, "device": device}
-            if not rows and device == "cpu":
-                best_times(calls, 1)  # New threads take a while to move to cores of their own.
+            times, is_crowded = turns.best_times(calls, seconds)
+            row |= {"seconds": times, "crowded": is_crowded and device == "cpu"}
+            if device == "cpu":
+                row["page_faults"] = page_faults(calls["opweld"])
             if size == "10x":
                 row["bytes"] = {who: interface.peak_bytes(call) for who, call in calls.items()}
-            rows.append(row | {"seconds": best_times(calls, seconds)})
+            rows.append(row)
     return rows
 
 

@@ -17,7 +17,7 @@ def figure(value):
 
 
 def time_cell(row):
-    text = figure(row["seconds"]["opweld"] * 1e6)
+    text = figure(row["seconds"]["opweld"] * 1e6) + "†" * row["crowded"]
     if lead(row) is None:
         return text
     return (
@@ -45,6 +45,8 @@ def table(title, rows, cell):
 
 def tables(rows):
     yield "Our microseconds, and the engine's own time over ours. Bold is where we are behind.\n"
+    if any(row["crowded"] for row in rows):
+        yield "†: the threads kept waiting for a core. Run it again on an idle machine.\n"
     for size in SIZES:
         yield from table(TITLES[size], [row for row in rows if row["size"] == size], time_cell)
     yield "The megabytes that a call adds at its peak, with its outputs: ours / the engine's own.\n"

@@ -51,11 +51,12 @@ class Jax(Interface):
 
     def repeating(self, function, *inputs):
         def call(count):
-            for _ in range(count):
-                results = function(*inputs)
+            for _ in range(count - 1):
                 if self.device == "cpu":  # or calls would run side by side
-                    self.wait(results)
-            return self.wait(results)
+                    self.wait(function(*inputs))
+                else:
+                    function(*inputs)
+            return self.wait(function(*inputs))
 
         call.compiled = function
         return call
