@@ -22,15 +22,27 @@ using elementwise::Operation;
 
 constexpr int64_t kLineBytes = 64;
 
-// Consecutive elements of an input. If it `repeats`, kLongestGroup copies stand for all.
+// Consecutive elements of an input, or one that `repeats`.
 struct Run {
   const std::byte* data;
   int64_t count;
   bool repeats = false;
-  int64_t ahead = 0;  // from an element to the one to prefetch
+  int64_t ahead = 0;            // from an element to the one to prefetch, if not 0
+  int64_t rows = 1, pitch = 0;  // how many such runs there are, and the bytes from one to the next
 };
-constexpr int64_t kAheadBytes = 2048;
-constexpr int64_t kLongestGroup = kLineBytes;
+
+struct Results {
+  std::byte* data;
+  int64_t ahead = 0;
+};
+
+constexpr int64_t kAheadBytes = 8192;
+constexpr int kLongestGroup = kLineBytes;
+
+// How many results are made together: a cache line's worth, or more.
+constexpr int group_of(Operation op, int64_t result_bytes) {
+  return op == Operation::Pow ? kLongestGroup : std::max<int>(kLineBytes / result_bytes, 16);
+}
 
 HWY_INLINE const std::byte* as_bytes(const void* data) {
   return static_cast<const std::byte*>(data);
@@ -161,36 +173,80 @@ HWY_INLINE void prefetch(const T* data, int64_t offset) {
   }
 }
 
-// Makes `count` results, in groups of a cache line or more.
+template <class U>
+HWY_INLINE U element_at(const std::byte* data, int64_t offset) {
+  U value;
+  std::memcpy(&value, data + offset * int64_t{sizeof(U)}, sizeof value);
+  return value;
+}
+
+// May write up to a vector too much.
+template <class U>
+HWY_INLINE void copy_row(const std::byte* from, int64_t step, int64_t count, std::byte* to) {
+  const hn::ScalableTag<U> d;
+  if (step == 0) {
+    const hn::ScalableTag<uint8_t> bytes;
+    const auto value = hn::BitCast(bytes, hn::Set(d, element_at<U>(from, 0)));
+    for (size_t i = 0; i < count * sizeof(U); i += hn::Lanes(bytes)) {
+      hn::StoreU(value, bytes, reinterpret_cast<uint8_t*>(to) + i);
+    }
+  } else if (step == 1) {
+    std::memcpy(to, from, count * sizeof(U));
+  } else {
+    for (int64_t i = 0; i < count; ++i) {
+      std::memcpy(to + i * sizeof(U), from + i * step * int64_t{sizeof(U)}, sizeof(U));
+    }
+  }
+}
+
+using Combine = void (*)(const Run& x, const Run& y, Results to, int64_t count, int64_t rows);
+
+// For fewer results than a group has.
+template <int64_t kSize>
+HWY_NOINLINE void in_padding(Combine function, Run x, Run y, std::byte* results, int64_t count,
+                             int group, int64_t result_bytes) {
+  alignas(kLineBytes) std::byte a[kLongestGroup * kSize]{}, b[sizeof a]{}, padded[sizeof a];
+  x.data = as_bytes(std::memcpy(a, x.data, x.repeats ? kSize : count * kSize));
+  y.data = as_bytes(std::memcpy(b, y.data, y.repeats ? kSize : count * kSize));
+  function(x, y, {padded}, group, 1);
+  std::memcpy(results, padded, count * result_bytes);
+}
+
+// The start of a row, or else `copies` of the element that it repeats.
+template <class T, int kGroup>
+HWY_INLINE const T* row_of(const Run& run, int64_t row, T (&copies)[kGroup]) {
+  const std::byte* data = run.data + row * run.pitch;
+  if (!run.repeats) return reinterpret_cast<const T*>(data);
+  copy_row<elementwise::Bits<T>>(data, 0, kGroup, reinterpret_cast<std::byte*>(copies));
+  return copies;
+}
+
+// Makes `rows` times `count` results. Only one row may be shorter than a group.
 template <Operation kOp, class T>
-void combine(const Run& x, const Run& y, std::byte* results, int64_t count) {
+void combine(const Run& given_x, const Run& given_y, Results to, int64_t count, int64_t rows) {
   using R = elementwise::Result<T, kOp>;
   constexpr int64_t kLine = kLineBytes / sizeof(R);
-  constexpr int kGroup = kOp == Operation::Pow ? kLongestGroup : std::max<int>(kLine, 16);
-  const auto *a = reinterpret_cast<const T*>(x.data), *b = reinterpret_cast<const T*>(y.data);
-  auto* out = reinterpret_cast<R*>(results);
-  if (count < kGroup) {
-    T padded_a[kGroup]{}, padded_b[kGroup]{};
-    R padded[kGroup];
-    std::copy_n(a, count, padded_a);
-    std::copy_n(b, count, padded_b);
-    combine<kOp, T>({as_bytes(padded_a), kGroup}, {as_bytes(padded_b), kGroup},
-                    reinterpret_cast<std::byte*>(padded), kGroup);
-    std::copy_n(padded, count, out);
-    return;
-  }
-  // The second group overlaps the first so as to start on a line, and the last so as to end in
-  // time.
+  constexpr int kGroup = group_of(kOp, sizeof(R));
+  if (count < kGroup)
+    return in_padding<sizeof(T)>(combine<kOp, T>, given_x, given_y, to.data, count, kGroup,
+                                 sizeof(R));
+  const Run x = given_x, y = given_y;  // or every store might change them
+  alignas(kLineBytes) T x_copies[kGroup], y_copies[kGroup];
   const int64_t in_a = x.repeats ? 0 : -1, in_b = y.repeats ? 0 : -1, last = count - kGroup;
-  const int64_t x_ahead = x.ahead, y_ahead = y.ahead;
-  auto next = static_cast<int64_t>(kGroup - reinterpret_cast<uintptr_t>(out) / sizeof(R) % kLine);
-  for (int64_t i = 0;; i = std::min(next, last), next += kGroup) {
-    // These keep memory busy across pages, and while the next cell is staged.
-    prefetch<kGroup>(a + (i & in_a), x_ahead);
-    prefetch<kGroup>(b + (i & in_b), y_ahead);
-    prefetch<kGroup>(out + i, kAheadBytes / sizeof(R));
-    on_group<kOp, kGroup>(a + (i & in_a), b + (i & in_b), out + i);
-    if (i == last) return;
+  auto* out = reinterpret_cast<R*>(to.data);
+  for (int64_t row = 0; row < rows; ++row, out += count) {
+    const T *a = row_of(x, row, x_copies), *b = row_of(y, row, y_copies);
+    // The second group overlaps the first so as to start on a line, and the last so as to end in
+    // time.
+    auto next = static_cast<int64_t>(kGroup - reinterpret_cast<uintptr_t>(out) / sizeof(R) % kLine);
+    for (int64_t i = 0;; i = std::min(next, last), next += kGroup) {
+      // These keep memory busy across pages, and while the next cell is staged.
+      if (x.ahead != 0) prefetch<kGroup>(a + i, x.ahead);
+      if (y.ahead != 0) prefetch<kGroup>(b + i, y.ahead);
+      if (to.ahead != 0) prefetch<kGroup>(out + i, to.ahead);
+      on_group<kOp, kGroup>(a + (i & in_a), b + (i & in_b), out + i);
+      if (i == last) break;
+    }
   }
 }
 

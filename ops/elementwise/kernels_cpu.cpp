@@ -6,24 +6,28 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "opweld/ops/elementwise/kernels_cpu.cpp"
 #include <hwy/foreach_target.h>
-#include <opweld/ops/elementwise/stage-inl.h>
+#include <opweld/ops/elementwise/writer-inl.h>
 
 #ifdef OPWELD_SIMD
 HWY_BEFORE_NAMESPACE();
 namespace opweld::HWY_NAMESPACE {
 namespace {
 
-using elementwise::Problem;
-
-constexpr int64_t kGrainBytes = 64 << 10;
 constexpr int64_t kCachedBytes = 2 << 20;  // what stays in the cache while other data streams by
 
-using Combine = void (*)(const Run&, const Run&, std::byte*, int64_t);
+// How many of a call's `count` items go to one task, so that all threads get as many tasks.
+template <class U>
+int64_t grain_of(const Problem<U>& p, int64_t count, const Cpu& cpu) {
+  constexpr int64_t kLeastBytes = 48 << 10;
+  const int64_t threads = cpu.threads();
+  const int64_t most = std::clamp<int64_t>(p.size() * sizeof(U) / kLeastBytes, 1, 4 * threads);
+  return ceil_div(count, most < threads ? most : most - most % threads);
+}
 
 // In the result's order, except that all repeats of a part of a large input follow each other.
 template <class U>
 void in_runs(const Problem<U>& p, Combine function, const Cpu& cpu) {
-  constexpr int64_t kGrain = kGrainBytes / sizeof(U);
+  constexpr int64_t kPart = (64 << 10) / sizeof(U);
   int64_t repeats = 1, period = p.size();
   for (const Layout* layout : {&p.x.layout, &p.y.layout}) {
     for (int axis = 1; axis < layout->rank; ++axis) {
@@ -34,61 +38,75 @@ void in_runs(const Problem<U>& p, Combine function, const Cpu& cpu) {
       }
     }
   }
-  const Cells<U> x_cells(p.x.data, p.x.layout), y_cells(p.y.data, p.y.layout);
-  cpu.parallel_for(p.size() / repeats, kGrain, [&](int64_t begin, int64_t end) HWY_ATTR {
-    Stage<U> x(x_cells), y(y_cells);
-    for (int64_t length = 0; begin < end; begin += length) {
-      const int64_t within = begin % period, first = (begin - within) * repeats + within;
-      length = repeats == 1 ? end - begin : std::min({end - begin, period - within, kGrain});
-      for (int64_t start = first; start < first + repeats * period; start += period) {
-        for (int64_t i = start, count = 0; i < start + length; i += count) {
-          const Run a = x.at(i), b = y.at(i);
-          count = std::min({a.count, b.count, start + length - i});
-          function(a, b, static_cast<std::byte*>(p.out) + i * p.result_bytes(), count);
+  // A row's first and last groups do some work twice.
+  const int64_t long_row = group_of(p.op, p.result_bytes()) * (is_costly(p.op) ? 12 : 3);
+  const Cells<U> x(p.x.data, p.x.layout, long_row), y(p.y.data, p.y.layout, long_row);
+  const Way way = way_of(p, cpu);
+  const int64_t count = p.size() / repeats;
+  cpu.parallel_for(
+      count, ceil_div(grain_of(p, count, cpu), kLineBytes) * kLineBytes,
+      [&](int64_t begin, int64_t end) HWY_ATTR {
+        Writer<U> writer(p, x, y, function);
+        for (int64_t length = 0; begin < end; begin += length) {
+          const int64_t within = begin % period, first = (begin - within) * repeats + within;
+          length = repeats == 1 ? end - begin : std::min({end - begin, period - within, kPart});
+          for (int64_t start = first; start < first + repeats * period; start += period)
+            writer.write(start, start + length, way);
         }
-      }
-    }
-  });
+        if (way == Way::Streamed) hwy::FlushStream();
+      });
 }
 
+// A row's last tile also takes the columns that are left over.
 template <class U>
 void in_tiles(const Problem<U>& p, elementwise::Transposed how, Combine function, const Cpu& cpu) {
-  constexpr int64_t kSize = sizeof(U), kRows = 64, kColumns = 256 / kSize;
+  constexpr int64_t kSize = sizeof(U), kRows = 64, kAhead = 2048 / kSize;
+  constexpr int64_t kColumns = std::max<int64_t>(256 / kSize, kLongestGroup);
   constexpr int64_t kRowBytes =
-      kColumns * kSize + kLineBytes;  // so that rows fall in different sets
+      2 * kColumns * kSize + kLineBytes;  // so rows fall in different sets
   const auto &turned = how.is_y ? p.y : p.x, &straight = how.is_y ? p.x : p.y;
   const int64_t rows = turned.layout.extents[how.axis], columns = turned.layout.extents[0];
-  const int64_t in_row = ceil_div(columns, kColumns), in_plane = in_row * ceil_div(rows, kRows);
+  const int64_t in_row = std::max<int64_t>(columns / kColumns, 1);
+  const int64_t in_plane = in_row * ceil_div(rows, kRows),
+                tiles = p.size() / (rows * columns) * in_plane;
   const Layout result = p.result_layout();
   const auto corner = [&](const Layout& layout, int64_t tile) {
     return layout.around(how.axis).offset(tile / in_plane) +
            tile % in_plane / in_row * kRows * layout.strides[how.axis] +
            tile % in_row * kColumns * layout.strides[0];
   };
+  const int64_t step = straight.layout.strides[0], pitch = straight.layout.strides[how.axis];
+  // Whether a tile's rows follow each other, so that they are one run.
+  const bool flat =
+      in_row == 1 && how.axis == 1 && step == 1 && pitch == columns && p.out != straight.data;
+  const auto combine = [&](const Run& a, const Run& b, std::byte* to) {
+    function(how.is_y ? a : b, how.is_y ? b : a, {to, kAhead}, a.count, 1);
+  };
   const auto body = [&](int64_t begin, int64_t end) HWY_ATTR {
     alignas(kLineBytes) std::byte dense[kRows * kRowBytes], buffer[kRowBytes];
     const int64_t column_stride = turned.layout.strides[0];
     for (int64_t tile = begin; tile < end; ++tile) {
       const int64_t height = std::min(kRows, rows - tile % in_plane / in_row * kRows);
-      const int64_t width = std::min(kColumns, columns - tile % in_row * kColumns);
+      const int64_t width =
+          tile % in_row + 1 < in_row ? kColumns : columns - (in_row - 1) * kColumns;
       transpose<U>(as_bytes(turned.data + corner(turned.layout, tile)), column_stride, height,
-                   width, dense, kRowBytes);
+                   width, dense, flat ? width * kSize : kRowBytes);
       const U* next = turned.data + corner(turned.layout, std::min(tile + 1, end - 1));
       const U* from = straight.data + corner(straight.layout, tile);
       std::byte* to = static_cast<std::byte*>(p.out) + corner(result, tile) * p.result_bytes();
-      for (int64_t row = 0; row < height; ++row) {
-        for (int64_t column = row; column < width; column += height)
+      const int64_t together = flat ? 16 : 1, share = ceil_div(width, height);
+      for (int64_t row = 0, column = 0; row < height; row += together) {
+        const int64_t taken = std::min(together, height - row);
+        for (; column < std::min(width, (row + taken) * share); ++column)
           prefetch<kRows>(next, column * column_stride);
-        const Run a = row_as_run<U>(as_bytes(from + row * straight.layout.strides[how.axis]),
-                                    straight.layout.strides[0], width, kAheadBytes / kSize, buffer);
-        const Run b{dense + row * kRowBytes, width};
-        function(how.is_y ? a : b, how.is_y ? b : a,
-                 to + row * result.strides[how.axis] * p.result_bytes(), width);
+        std::byte* results = to + row * result.strides[how.axis] * p.result_bytes();
+        Run a = row_as_run<U>(as_bytes(from + row * pitch), step, taken * width, kAhead, buffer);
+        if (a.data == results) a.data = as_bytes(std::memcpy(buffer, a.data, width * kSize));
+        combine(a, {dense + row * (flat ? width * kSize : kRowBytes), a.count}, results);
       }
     }
   };
-  cpu.parallel_for(p.size() / (rows * columns) * in_plane, kGrainBytes / (kRows * kColumns * kSize),
-                   body);
+  cpu.parallel_for(tiles, grain_of(p, tiles, cpu), body);
 }
 
 }  // namespace

@@ -29,6 +29,8 @@ inline constexpr int kFirstComparison = static_cast<int>(Operation::Equal);
 
 constexpr bool compares(Operation op) { return op >= Operation::Equal; }
 
+constexpr bool is_costly(Operation op) { return op >= Operation::Div && op <= Operation::FloorDiv; }
+
 // Kernels and references see a bool as the byte 0 or 1.
 template <class T>
 using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;

@@ -1,6 +1,7 @@
 // One call as the kernels see it: two inputs, each laid over the dense result by its strides.
 #pragma once
 
+#include <algorithm>
 #include <cstdlib>
 #include <optional>
 #include <opweld/ops/elementwise/operations.hpp>
@@ -44,6 +45,13 @@ struct Layout {
   int64_t span() const {
     int64_t sum = 0;
     for (int i = 0; i < rank; ++i) sum += (extents[i] - 1) * std::abs(strides[i]);
+    return sum;
+  }
+
+  // The least offset, which is below 0 if a stride is.
+  int64_t lowest() const {
+    int64_t sum = 0;
+    for (int i = 0; i < rank; ++i) sum += std::min<int64_t>(0, (extents[i] - 1) * strides[i]);
     return sum;
   }
 
@@ -92,6 +100,13 @@ struct Problem {
 
   int64_t size() const { return x.layout.inner(x.layout.rank); }
   int64_t result_bytes() const { return compares(op) ? 1 : sizeof(T); }
+
+  // Read and written, with no repeats.
+  int64_t bytes() const {
+    const int rank = x.layout.rank;
+    return (x.layout.distinct(rank) + y.layout.distinct(rank)) * int64_t{sizeof(T)} +
+           size() * result_bytes();
+  }
 
   // Adds an axis outside the others.
   void append(int64_t extent, int64_t x_stride, int64_t y_stride) {

@@ -20,39 +20,14 @@ using elementwise::Layout;
 
 constexpr int64_t kCellBytes = 4096;  // both inputs' cells stay in the first-level cache
 
-template <class U>
-HWY_INLINE U element_at(const std::byte* data, int64_t offset) {
-  U value;
-  std::memcpy(&value, data + offset * int64_t{sizeof(U)}, sizeof value);
-  return value;
-}
-
-// May write up to a vector too much.
-template <class U>
-HWY_INLINE void copy_row(const std::byte* from, int64_t step, int64_t count, std::byte* to) {
-  const hn::ScalableTag<U> d;
-  if (step == 0) {
-    const hn::ScalableTag<uint8_t> bytes;
-    const auto value = hn::BitCast(bytes, hn::Set(d, element_at<U>(from, 0)));
-    for (size_t i = 0; i < count * sizeof(U); i += hn::Lanes(bytes)) {
-      hn::StoreU(value, bytes, reinterpret_cast<uint8_t*>(to) + i);
-    }
-  } else if (step == 1) {
-    std::memcpy(to, from, count * sizeof(U));
-  } else {
-    for (int64_t i = 0; i < count; ++i) {
-      std::memcpy(to + i * sizeof(U), from + i * step * int64_t{sizeof(U)}, sizeof(U));
-    }
-  }
-}
-
-// A row as it lies if it is dense, and otherwise in the buffer.
+// A row as it lies if it is dense or repeats, and otherwise in the buffer.
 template <class U>
 HWY_INLINE Run row_as_run(const std::byte* from, int64_t step, int64_t count, int64_t ahead,
                           std::byte* buffer) {
   if (step == 1) return {from, count, false, ahead};
-  copy_row<U>(from, step, step == 0 ? std::min(count, kLongestGroup) : count, buffer);
-  return {buffer, count, step == 0};
+  if (step == 0) return {from, count, true};
+  copy_row<U>(from, step, count, buffer);
+  return {buffer, count};
 }
 
 // How an input is cut into cells: whole inner axes, and a part of the next. All cells take their
@@ -66,13 +41,15 @@ class Cells {
     int64_t rows_after;  // in place: how many cells follow along the next axis
   };
 
-  Cells(const void* data, const Layout& layout)
+  // Rows from `long_row` elements on are worth combining one by one.
+  Cells(const void* data, const Layout& layout, int64_t long_row)
       : data_(static_cast<const std::byte*>(data)), layout_(layout.merged()) {
     const int64_t width = layout_.extents[0], step = layout_.strides[0];
     const bool plain = step == 0 || step == 1;
     plane_ = length_ = width;
     // A row that repeats is worth copying unless it is long, since the copy is used again.
-    const int64_t long_row = layout_.strides[1] == 0 ? kMost / 2 : 6 * kLineBytes / kSize;
+    if (layout_.strides[1] == 0) long_row = std::max(long_row, kMost / 2);
+    if (width * layout_.extents[1] < kMost / 2) long_row *= 2;
     in_place_ = plain && (layout_.rank <= 1 || width >= long_row);
     if (width < 4 * ahead_) ahead_ = ceil_div(ahead_, width) * layout_.strides[1];  // over the gaps
     if (in_place_) return;
@@ -105,6 +82,8 @@ class Cells {
     return {first, std::min(length_, plane_ - start), layout_.offset(first),
             in_place_ ? rows - 1 - index / plane_ % rows : 0};
   }
+
+  int64_t pitch() const { return layout_.strides[1] * kSize; }
 
   HWY_INLINE Run read(const Cell& cell, std::byte* buffer) const {
     const std::byte* from = data_ + cell.offset * kSize;
@@ -172,12 +151,8 @@ class Cells {
       highest = std::max(highest, low + kWindow - 1);
     }
     // A piece loads more than it needs, so a cell near either end of the input goes without.
-    int64_t first = 0;
-    for (int i = 0; i < layout_.rank; ++i) {
-      first += std::min<int64_t>(0, (layout_.extents[i] - 1) * layout_.strides[i]);
-    }
-    lowest_cell_ = first - lowest;
-    highest_cell_ = first + layout_.span() - highest;
+    lowest_cell_ = layout_.lowest() - lowest;
+    highest_cell_ = layout_.lowest() + layout_.span() - highest;
     piece_count_ = count;
   }
 
@@ -208,8 +183,12 @@ class Stage {
       if (cell_.offset != held || cell_.count > run_.count) run_ = cells_.read(cell_, buffer_);
     }
     const int64_t skipped = index - cell_.first;
-    return {run_.data + (run_.repeats ? 0 : skipped * sizeof(U)), cell_.count - skipped,
-            run_.repeats, run_.ahead};
+    return {run_.data + (run_.repeats ? 0 : skipped * sizeof(U)),
+            cell_.count - skipped,
+            run_.repeats,
+            run_.ahead,
+            skipped == 0 ? cell_.rows_after + 1 : 1,
+            cells_.pitch()};
   }
 
  private:
