@@ -3,14 +3,11 @@
 // threads take alike, so there is one kernel for each type.
 #pragma once
 
-#include <opweld/ops/elementwise/packed.cuh>
+#include <opweld/ops/elementwise/planner.hpp>
 #include <opweld/ops/elementwise/reader.cuh>
 #include <opweld/ops/launch.cuh>
 
 namespace opweld::elementwise {
-
-template <class T>
-constexpr int kChunkedBlocks = sizeof(T) == 1 ? 6 : 8;  // on a multiprocessor
 
 // A Walk, as a kernel is given it.
 template <uint32_t kCount>
@@ -36,116 +33,147 @@ struct Route {
             static_cast<int>(::min(size - chunk * kCount, kCount))};
   }
 
-  __device__ uint32_t row() const { return columns.value() * kCount; }
-
   uint32_t size, slab, steps, groups;
   Divisor threads, columns;
 };
 
 template <class T>
 struct ChunkedJob {
-  Source<T> x, y;
-  void* out;
-  Task task;
-  Route<Source<T>::kCount> route;
-  uint32_t early_blocks;  // these may start while the kernel before is still running
-  uint32_t ahead;         // a block prefetches for the one this far on
+  static constexpr int kCount = Chunk<T>::kCount;
 
-  // Each of a few threads does so for a line's worth of threads.
+  Source<T> x, y;
+  std::byte* out;
+  int32_t result_bytes, row;
+  bool aligned;  // the result is, for a chunk's store
+  Task task;
+  Route<kCount> route;
+  uint32_t early_blocks;  // these may start while the kernel before is still running
+  uint32_t prefetched_blocks;
+  uint32_t ahead;  // a block prefetches for the one this far on
+
+  // One warp does so for the first batch of a block, with two lines of an input to a lane.
   __device__ void prefetch(uint32_t block) const {
-    constexpr uint32_t kApart = 128 / kChunkBytes;
-    if (threadIdx.x * kApart >= kThreads || block >= gridDim.x) return;
-    const Steps steps = route.of(block * kThreads + threadIdx.x * kApart);
-    x.prefetch(steps);
-    y.prefetch(steps);
+    constexpr uint32_t kApart = kLineBytes / (kCount * sizeof(T)), kLines = kThreads / kApart;
+    if (block >= prefetched_blocks) return;
+    const uint32_t lane = threadIdx.x % 32;
+    const Steps steps = route.of(block * kThreads + lane % kLines * kApart);
+    const int32_t in_x = x.locator.offset(steps.first), in_y = y.locator.offset(steps.first);
+#pragma unroll
+    for (int turn = 0; turn < Chunk<T>::kInBatch * kLines / 32; ++turn) {
+      const int step = (turn * 32 + lane) / kLines;
+      if (step >= steps.count) return;
+      x.prefetch(in_x, step);
+      y.prefetch(in_y, step);
+    }
   }
 };
 
 // For the result's last chunk, and for a result that is not aligned.
-template <class U>
-[[gnu::noinline]] __device__ void store_elements(uint4 chunk, U* to, int count) {
-  auto bits = detail::bit_cast<unsigned __int128>(chunk);
+[[gnu::noinline]] __device__ inline void store_bytes(uint4 vector, std::byte* to, int64_t row_bytes,
+                                                     int steps, int chunk_bytes, int bytes) {
+  auto bits = detail::bit_cast<unsigned __int128>(vector);
 #pragma unroll 1
-  for (int i = 0; i < count; ++i, bits >>= 8 * sizeof(U)) to[i] = static_cast<U>(bits);
-}
-
-// Each result has kCount elements of type U.
-template <class U, int kCount>
-__device__ void store(const uint4 (&results)[kBatch], void* out, Steps steps, uint32_t row) {
-  constexpr int kBytes = kCount * sizeof(U);
-  using Word = std::conditional_t<kBytes == 16, uint4, Bits<U[kCount]>>;
-  const auto to = [&](int step) { return static_cast<U*>(out) + (steps.first + step * row); };
-  if (steps.elements == kCount && reinterpret_cast<uintptr_t>(out) % kBytes == 0) {
-#pragma unroll
-    for (int step = 0; step < kBatch; ++step) {
-      const Word word = detail::bit_cast<Items<Word, 16 / kBytes>>(results[step]).at[0];
-      if (step == 0 || step < steps.count) *reinterpret_cast<Word*>(to(step)) = word;
+  for (int step = 0; step < steps; ++step, to += row_bytes) {
+#pragma unroll 1
+    for (int i = 0; i < chunk_bytes; ++i, bits >>= 8) {
+      if (i < bytes) to[i] = static_cast<std::byte>(bits);
     }
-    return;
-  }
-#pragma unroll
-  for (int step = 0; step < kBatch; ++step) {
-    if (step < steps.count) store_elements(results[step], to(step), steps.elements);
   }
 }
 
-// If `kFixed`, every step has the same chunk of y. Only then may there be more than one batch.
-template <class T, bool kFixed>
-__global__ void __launch_bounds__(kThreads, kChunkedBlocks<T>)
+// Each vector of the results starts with its steps' chunks, of kBytes each.
+template <int kBytes, class T>
+__device__ void store(const ChunkedJob<T>& job, const Batch& results, std::byte* to, Steps steps) {
+  using Shape = Chunk<T>;
+  each_step<Shape::kInVector, kBytes / Shape::kCount>(
+      steps.count, false, [&](int step, auto taken) {
+        const uint32_t* chunk =
+            results + step / Shape::kInVector * 4 + step % Shape::kInVector * kBytes / 4;
+        std::byte* at = advanced(to, job.row, taken);
+        if constexpr (kBytes == 2) {
+          *reinterpret_cast<uint16_t*>(at) = static_cast<uint16_t>(*chunk);
+        } else {
+          Words<kBytes / 4> words;
+          for (int i = 0; i < kBytes / 4; ++i) words.at[i] = chunk[i];
+          *reinterpret_cast<Words<kBytes / 4>*>(at) = words;
+        }
+      });
+}
+
+// There is more than one batch only if every step has the same chunk of y.
+template <class T>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
     combine_chunks(const __grid_constant__ ChunkedJob<T> job) {
-  constexpr int kCount = Source<T>::kCount;
+  using Shape = Chunk<T>;
+  constexpr int kCount = Shape::kCount;
   ptx::let_next_kernel_start();
-  if (blockIdx.x < job.early_blocks) job.prefetch(blockIdx.x);
+  const uint32_t warp = threadIdx.x / 32;
+  const bool early = blockIdx.x < job.early_blocks;
+  if (early && warp == 0) job.prefetch(blockIdx.x);
+  if (early && warp == 1) {
+    job.x.prefetch_line(threadIdx.x % 32 * ::min(gridDim.x, job.early_blocks) + blockIdx.x);
+    job.y.prefetch_line(threadIdx.x % 32 * ::min(gridDim.x, job.early_blocks) + blockIdx.x);
+  }
   Steps steps = job.route.of(blockIdx.x * kThreads + threadIdx.x);
   if (steps.count <= 0) return;
-  Reader<T> x_reader(job.x, steps, job.route.row()), y_reader(job.y, steps, job.route.row());
+  Reader<T, false> x_reader(job.x, steps);
+  const Reader<T, true> y_reader(job.y, steps);
+  std::byte* to = advanced(job.out, job.result_bytes, steps.first);
   ptx::wait_for_earlier_kernel();
 
-  uint4 x[kBatch], y[kFixed ? 1 : kBatch];
-  x_reader.start(steps, x);
-  y_reader.start(steps, y);
-  job.prefetch(blockIdx.x + job.ahead);
-  y_reader.locate(steps);
-  y_reader.finish(steps, y);
-  x_reader.locate(steps);
+  Batch x, y;
+  x_reader.start(steps.count, x);
+  y_reader.start(steps.count, y);
+  if (warp == blockIdx.x % (kThreads / 32)) job.prefetch(blockIdx.x + job.ahead);
+  y_reader.finish(steps.count, y);
   while (true) {
-    x_reader.finish(steps, x);
-    job.task.template run<T>(x, y, steps.count);
-    if (sizeof(T) > 1 && compares(job.task.op)) {
-      store<uint8_t, kCount>(x, job.out, steps, job.route.row());
+    x_reader.finish(steps.count, x);
+    job.task.template run<T>(x, y, ceil_div<uint32_t>(steps.count, Shape::kInVector));
+    if (steps.elements < kCount || !job.aligned) {
+#pragma unroll
+      for (int i = 0; i < kVectors; ++i) {
+        const int step = i * Shape::kInVector;
+        store_bytes(vector_of(x, i), advanced(to, job.row, step * job.result_bytes),
+                    int64_t{job.row} * job.result_bytes,
+                    ::min(steps.count - step, Shape::kInVector), kCount * job.result_bytes,
+                    steps.elements * job.result_bytes);
+      }
+    } else if (sizeof(T) > 1 && compares(job.task.op)) {
+      store<kCount>(job, x, to, steps);
     } else {
-      store<Bits<T>, kCount>(x, job.out, steps, job.route.row());
+      store<kCount * sizeof(T)>(job, x, to, steps);
     }
-    if (!kFixed || steps.count <= kBatch) return;
-    steps.first += kBatch * job.route.row();
-    steps.count -= kBatch;
+    if (steps.count <= Shape::kInBatch) return;
+    steps.count -= Shape::kInBatch;
+    to = advanced(to, job.row, Shape::kInBatch * job.result_bytes);
     x_reader.next_batch();
-    x_reader.start(steps, x);
+    x_reader.start(steps.count, x);
   }
 }
 
 template <class T>
 void launch_chunked(const Problem<T>& p, const Cuda& gpu) {
-  const int64_t resident_blocks = cuda::multiprocessors() * kChunkedBlocks<T>;
-  const Walk walk = Planner(p, resident_blocks * kThreads).best();
+  constexpr int kCount = Chunk<T>::kCount;
+  const int64_t resident_blocks = cuda::multiprocessors() * kResidentBlocks;
+  const Walk walk = Planner(p, cuda::multiprocessors()).best();
   // The input that is read only once goes second.
-  const bool swap =
-      walk.steps == 1 ? access_of(p.x) > access_of(p.y) : p.x.layout.strides[walk.axis] == 0;
+  const bool swap = p.x.layout.strides[walk.axis] == 0 && p.y.layout.strides[walk.axis] != 0;
+  const auto blocks =
+      static_cast<unsigned>(ceil_div(p.size() / walk.slab * walk.threads, kThreads));
+  const int64_t chunk_bytes = kCount * p.result_bytes();
   const ChunkedJob<T> job{
       .x{swap ? p.y : p.x, walk},
       .y{swap ? p.x : p.y, walk},
-      .out = p.out,
+      .out = static_cast<std::byte*>(p.out),
+      .result_bytes = static_cast<int32_t>(p.result_bytes()),
+      .row = static_cast<int32_t>(walk.columns * kCount),
+      .aligned = reinterpret_cast<uintptr_t>(p.out) % chunk_bytes == 0,
       .task{p.op, swap},
       .route{walk, p.size()},
       .early_blocks = static_cast<uint32_t>(resident_blocks),
-      .ahead = static_cast<uint32_t>(blocks_ahead(p, walk.steps * kThreads * Source<T>::kCount))};
-  const auto blocks =
-      static_cast<unsigned>(ceil_div(p.size() / walk.slab * walk.threads, kThreads));
-  if (job.y.distance == 0) {
-    cuda::launch<combine_chunks<T, true>>({blocks, kThreads}, gpu, job);
-  } else {
-    cuda::launch<combine_chunks<T, false>>({blocks, kThreads}, gpu, job);
-  }
+      .prefetched_blocks = streams(p.x.layout) || streams(p.y.layout) ? blocks : 0,
+      .ahead = static_cast<uint32_t>(blocks_ahead(p, walk.steps * kThreads * kCount))};
+  cuda::launch<combine_chunks<T>>({blocks, kThreads}, gpu, job);
 }
 
 }  // namespace opweld::elementwise

@@ -3,8 +3,7 @@
 
 #include <opweld/op.hpp>
 #include <opweld/ops/divisor.cuh>
-#include <opweld/ops/elementwise/walk.hpp>
-#include <opweld/ops/ptx.cuh>
+#include <opweld/ops/elementwise/packed.cuh>
 
 namespace opweld::elementwise {
 
@@ -16,7 +15,6 @@ class Locator {
   explicit Locator(const Layout& unmerged) {
     const Layout layout = unmerged.merged();
     step_ = static_cast<uint32_t>(layout.strides[0]);
-    terms_[0].inner = Divisor(layout.extents[0]);  // also if there is only one row
     for (int axis = 1; axis < layout.rank; ++axis) {
       const int64_t wrapped = layout.extents[axis - 1] * layout.strides[axis - 1];
       terms_[count_++] = {Divisor(layout.inner(axis)),
@@ -24,11 +22,11 @@ class Locator {
     }
   }
 
-  // The offsets of consecutive indices, counted from `origin`.
+  // The offsets of consecutive indices.
   template <int kCount>
-  __device__ void locate(uint32_t first, int32_t origin, int32_t (&offsets)[kCount]) const {
+  __device__ void locate(uint32_t first, int32_t (&offsets)[kCount]) const {
 #pragma unroll
-    for (uint32_t i = 0; i < kCount; ++i) offsets[i] = (first + i) * step_ - origin;
+    for (uint32_t i = 0; i < kCount; ++i) offsets[i] = (first + i) * step_;
 #pragma unroll 1
     for (int axis = 0; axis < count_; ++axis) {
       const Term term = terms_[axis];
@@ -40,15 +38,8 @@ class Locator {
 
   __device__ int32_t offset(uint32_t index) const {
     int32_t offsets[1];
-    locate(index, 0, offsets);
+    locate(index, offsets);
     return offsets[0];
-  }
-
-  __device__ uint32_t width() const { return terms_[0].inner.value(); }
-
-  __device__ uint32_t column(uint32_t index) const {
-    terms_[0].inner.split(index);
-    return index;
   }
 
  private:
@@ -62,24 +53,16 @@ class Locator {
   uint32_t step_;
 };
 
-// `count` times `bytes` further on in global memory, in one instruction. The compiler would widen
-// the factors first, and keep them in twice the registers.
+// `count` times `bytes` further on in global memory. Only this spelling gives one instruction: the
+// compiler splits mad.wide into three.
 template <class U>
 __device__ U* advanced(U* pointer, int32_t count, int32_t bytes) {
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(count), "r"(bytes));
+  asm("{.reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.u32 low, %1, %2, low;"
+      "madc.hi.s32 high, %1, %2, high; mov.b64 %0, {low, high};}"
+      : "+l"(pointer)
+      : "r"(count), "r"(bytes));
   __builtin_assume(__isGlobal(pointer));
   return pointer;
-}
-
-// Puts element `i` in a chunk whose earlier elements are in place. U is an unsigned integer.
-template <class U>
-__device__ void insert(uint4& chunk, int i, U value) {
-  uint32_t* word = &chunk.x + i * sizeof(U) / 4;
-  const unsigned byte = i * sizeof(U) % 4;
-  if constexpr (sizeof(U) == 8) word[1] = static_cast<uint32_t>(value >> 32);
-  constexpr uint32_t kPlaces[] = {0, 0x3240, 0x5410, 0x4210};
-  const auto low = static_cast<uint32_t>(value);
-  word[0] = byte == 0 ? low : __byte_perm(word[0], low, kPlaces[byte]);
 }
 
 // What is left of a thread's work.
@@ -89,152 +72,180 @@ struct Steps {
   int elements;  // in each chunk: fewer than a chunk holds only at the result's end
 };
 
+// No step at all, and no instruction.
+struct First {};
+template <class U>
+__device__ U* advanced(U* pointer, int32_t /*count*/, First /*bytes*/) {
+  return pointer;
+}
+
+// Calls `body` with each step of a batch, and with kSize times the step that is really taken. The
+// last is repeated to fill its vector: that needs no branch, and other numbers might take a slow
+// path through the arithmetic.
+template <int kInVector, int kSize, class Body>
+__device__ void each_step(int count, bool only_first, const Body& body) {
+  body(0, First{});
+  if (only_first) return;
+#pragma unroll
+  for (int step = 1; step < kVectors * kInVector; ++step) {
+    int taken = step * kSize;
+    if (step % kInVector != 0) {
+      // Written out, since the compiler would compare, select, and keep all of them in registers.
+      asm volatile("min.s32 %0, %0, %1;" : "+r"(taken) : "r"((count - 1) * kSize));
+    } else if (step >= count) {
+      return;
+    }
+    body(step, taken);
+  }
+}
+
 // An input, as a kernel is given it.
 template <class T>
 struct Source {
-  static constexpr int kCount = kChunkBytes / sizeof(T);
-
   Source(const Operand<T>& input, const Walk& walk)
       : locator(input.layout),
         data(reinterpret_cast<const Bits<T>*>(input.data)),
         access(access_of(input)),
         distance(static_cast<int32_t>(walk.positions * input.layout.strides[walk.axis])),
-        prefetches(streams(input.layout)) {}
-
-  // Brings the start of the first batch's chunks into L2.
-  __device__ void prefetch(Steps steps) const {
-    if (!prefetches) return;
-    const int32_t offset = locator.offset(steps.first);
-#pragma unroll
-    for (int step = 0; step < kBatch; ++step) {
-      if (step < steps.count) ptx::prefetch_to_l2(data + (offset + step * distance));
-    }
+        prefetches(streams(input.layout)),
+        lowest(static_cast<int32_t>(input.layout.lowest())),
+        highest(static_cast<int32_t>(lowest + input.layout.span())) {
+    if (prefetches || input.layout.span() > 4 * input.layout.distinct(input.layout.rank))
+      highest = lowest - kLine;
   }
+
+  // Brings the line of one step into L2.
+  __device__ void prefetch(int32_t offset, int step) const {
+    if (prefetches && (step == 0 || distance != 0))
+      ptx::prefetch_to_l2(data + (offset + step * distance));
+  }
+
+  // The same for a line of an input that does not stream.
+  __device__ void prefetch_line(int line) const {
+    const int32_t offset = lowest + line * kLine;
+    if (offset < highest + kLine) ptx::prefetch_to_l2(data + ::min(offset, highest));
+  }
+
+  static constexpr int kLine = kLineBytes / sizeof(T);
 
   Locator locator;
   const Bits<T>* data;
   Access access;
   int32_t distance;  // of one step
   bool prefetches;
+  int32_t lowest, highest;   // offsets
   int32_t size = sizeof(T);  // unknown to the compiler, so an address is one multiply-add
 };
 
-// One thread's place in an input.
-template <class T>
+// One thread's place in an input. If `kMayStay`, a chunk that all steps share is read only once.
+template <class T, bool kMayStay>
 class Reader {
+  using Shape = Chunk<T>;
+  using U = Bits<T>;
+  static constexpr int kCount = Shape::kCount;
+
  public:
-  __device__ Reader(const Source<T>& source, Steps steps, uint32_t row)
-      : source_(source),
-        origin_(source.locator.offset(steps.first)),
-        from_(source.data + origin_),
-        access_(steps.elements < kCount ? Access::Gather : source.access) {
-    if (!is_shifted()) return;
-    // Its aligned words reach a little way past both ends, which must still be in the row.
-    constexpr uint32_t kMargin = ceil_div(4, sizeof(U));
-    const Locator& locator = source.locator;
-    const uint32_t last = locator.column(steps.first + (steps.count - 1) * row);
-    if (locator.column(steps.first) < kMargin || last + kCount + kMargin > locator.width())
-      access_ = Access::Gather;
+  __device__ Reader(const Source<T>& source, Steps steps)
+      : source_(source), access_(steps.elements < kCount ? Access::Gather : source.access) {
+    if (access_ < Access::Pair) {
+      from_ = address(source.data, source.locator.offset(steps.first));
+      return;
+    }
+    int32_t offsets[kCount];
+    source.locator.locate(steps.first, offsets);
+    from_ = address(source.data, offsets[0]);
+#pragma unroll
+    for (int i = 1; i < kCount; ++i) others_[i - 1] = offsets[i] - offsets[0];
+    if (steps.elements < kCount) {
+#pragma unroll
+      for (int i = 1; i < kCount; ++i) others_[i - 1] = i < steps.elements ? others_[i - 1] : 0;
+    }
+    if (sizeof(U) > 2 || access_ != Access::Pair) return;
+    uint32_t orders[Shape::kWords]{};
+#pragma unroll
+    for (int byte = 0; byte < Shape::kBytes; ++byte) {
+      const bool second = offsets[byte / kSize] != offsets[0];
+      orders[byte / 4] |= (byte % kSize + (second ? 4 : 0)) << byte % 4 * 4;
+    }
+    for (int i = 0; i < Shape::kWords && i < kCount - 2; ++i) others_[i] = orders[i];
   }
 
   // Starts one load for each chunk, and waits for none. If it takes only the first element, the
   // warp's loads still bring nearly all the others into L1.
-  template <int kSteps>
-  __device__ void start(Steps steps, uint4 (&chunks)[kSteps]) const {
+  __device__ void start(int count, Batch& words) const {
     if (access_ == Access::Wide) {
-      each<kSteps>(steps, [&](int step, const U* from) {
-        chunks[step] = *reinterpret_cast<const uint4*>(from);
+      each(count, words, [&](uint32_t* chunk, auto step) {
+        using Wide = Words<Shape::kWords>;
+        const Wide wide = *reinterpret_cast<const Wide*>(at(from_, step));
+        for (int i = 0; i < Shape::kWords; ++i) chunk[i] = wide.at[i];
       });
     } else {
-      each<kSteps>(steps, [&](int step, const U* from) { insert(chunks[step], 0, *from); });
+      each(count, words, [&](uint32_t* chunk, auto step) { insert(chunk, 0, *at(from_, step)); });
     }
   }
 
-  // Must come before the first `finish`.
-  __device__ void locate(Steps steps) {
-    if (is_pair()) {
-      offsets_[kLast] = source_.locator.offset(steps.first + kCount - 1) - origin_;
-      offsets_[kFirstBits] =
-          ::min(source_.locator.width() - source_.locator.column(steps.first), kCount) * 8 *
-          sizeof(U);
-    }
-    if (access_ != Access::Gather) return;
-    source_.locator.locate(steps.first, origin_, offsets_);
-    if (steps.elements == kCount) return;
-#pragma unroll
-    for (int i = 1; i < kCount; ++i) offsets_[i] = i < steps.elements ? offsets_[i] : 0;
-  }
-
-  template <int kSteps>
-  __device__ void finish(Steps steps, uint4 (&chunks)[kSteps]) const {
+  __device__ void finish(int count, Batch& words) const {
     if (access_ == Access::Splat) {
-#pragma unroll
-      for (uint4& chunk : chunks) chunk = splat(chunk);
-    } else if (is_pair()) {
-      each<kSteps>(steps, [&](int step, const U* from) {
-        const uint32_t first = chunks[step].x * kEach,
-                       second = *address(from, offsets_[kLast]) * kEach;
-        // The second is shifted in by the bits that lie past the row's end.
-        const auto word = [&](int end) {
-          return __funnelshift_rc(first, second, ::max(end - offsets_[kFirstBits], 0));
-        };
-        chunks[step] = {word(32), word(64), word(96), word(128)};
+      each(count, words, [&](uint32_t* chunk, auto /*step*/) {
+        if (sizeof(U) < 4) chunk[0] *= sizeof(U) == 1 ? kEachByte : 0x00010001;
+        for (int i = kWordsEach; i < Shape::kWords; ++i) chunk[i] = chunk[i - kWordsEach];
       });
-    } else if (is_shifted()) {
-      each<kSteps>(steps, [&](int step, const U* from) {
-        const auto skipped = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(from) % 4);
-        const auto* words =
-            reinterpret_cast<const uint32_t*>(reinterpret_cast<const char*>(from) - skipped);
-        const auto word = [&](int i) {
-          return __funnelshift_r(words[i], words[i + 1], 8 * skipped);
-        };
-        chunks[step] = {word(0), word(1), word(2), word(3)};
+    } else if (kCount > 2 && access_ == Access::Pair) {
+      const U* last = address(from_, others_[kCount - 2]);
+      each(count, words, [&](uint32_t* chunk, auto step) {
+        const uint32_t first = chunk[0], second = *at(last, step);
+        if constexpr (sizeof(U) <= 2) {
+          for (int i = 0; i < Shape::kWords; ++i) chunk[i] = permute(first, second, others_[i]);
+        } else {
+          for (int i = 1; i < kCount - 1; ++i) chunk[i] = others_[i - 1] == 0 ? first : second;
+          chunk[kCount - 1] = second;
+        }
       });
     } else if (access_ == Access::Gather) {
-      each<kSteps>(steps, [&](int step, const U* from) {
+      const U* others[kCount - 1];
+      for (int i = 0; i < kCount - 1; ++i) others[i] = address(from_, others_[i]);
+      each(count, words, [&](uint32_t* chunk, auto step) {
 #pragma unroll
-        for (int i = 1; i < kCount; ++i) insert(chunks[step], i, *address(from, offsets_[i]));
+        for (int i = 1; i < kCount; ++i) insert(chunk, i, *at(others[i - 1], step));
       });
+    }
+    if (!stays()) return;
+#pragma unroll
+    for (int i = Shape::kWords; i < 4 * kVectors; ++i) {
+      // Written out, since the compiler would make every thread select.
+      asm volatile("mov.b32 %0, %1;" : "=r"(words[i]) : "r"(words[i % Shape::kWords]));
     }
   }
 
-  __device__ void next_batch() { from_ = address(from_, kBatch * source_.distance); }
+  __device__ void next_batch() { from_ = at(from_, Shape::kInBatch * kSize); }
 
  private:
-  using U = Bits<T>;
-  static constexpr int kCount = Source<T>::kCount;
+  static constexpr int kSize = sizeof(U), kWordsEach = ceil_div(sizeof(U), 4);
 
-  static constexpr uint32_t kEach = sizeof(U) == 1 ? 0x01010101 : sizeof(U) == 2 ? 0x00010001 : 1;
-  // A pair keeps these two numbers in `offsets_`, to save registers.
-  static constexpr int kLast = kCount - 1, kFirstBits = kCount - 2;
-
-  __device__ bool is_shifted() const { return kCount > 4 && access_ == Access::Shifted; }
-  __device__ bool is_pair() const { return kCount > 2 && access_ == Access::Pair; }
+  __device__ bool stays() const { return kMayStay && source_.distance == 0; }
 
   __device__ const U* address(const U* from, int32_t offset) const {
     return advanced(from, offset, source_.size);
   }
 
-  template <int kSteps, class Body>
-  __device__ void each(Steps steps, const Body& body) const {
-    body(0, from_);
-#pragma unroll
-    for (int step = 1; step < kSteps; ++step) {
-      if (step < steps.count) body(step, address(from_, step * source_.distance));
-    }
+  // A step is given times the size of an element.
+  template <class Step>
+  __device__ const U* at(const U* from, Step step) const {
+    return advanced(from, source_.distance, step);
   }
 
-  __device__ static uint4 splat(uint4 chunk) {
-    const uint32_t low = chunk.x * kEach;
-    const uint32_t high = sizeof(U) == 8 ? chunk.y : low;
-    return {low, high, low, high};
+  template <class Body>
+  __device__ void each(int count, Batch& words, const Body& body) const {
+    each_step<Shape::kInVector, kSize>(
+        count, stays(), [&](int step, auto bytes) { body(words + step * Shape::kWords, bytes); });
   }
 
   const Source<T>& source_;
-  int32_t origin_;
-  const U* from_;
   Access access_;
-  int32_t offsets_[kCount];  // from the first element
+  const U* from_;
+  // Offsets from the first element. A pair of narrow elements needs only the last, and keeps the
+  // order of its bytes in the others.
+  int32_t others_[kCount - 1];
 };
 
 }  // namespace opweld::elementwise

@@ -2,14 +2,19 @@
 // takes it from shared memory along the result's.
 #pragma once
 
-#include <opweld/ops/elementwise/packed.cuh>
 #include <opweld/ops/elementwise/reader.cuh>
 #include <opweld/ops/launch.cuh>
 
 namespace opweld::elementwise {
 
 // A tile's sides are powers of two, from 16 to 256.
-inline constexpr int kTileBits = 12, kLeastSideBits = 4, kTileThreads = 256;
+inline constexpr int kLeastSideBits = 4, kMostSideBits = 8, kTileThreads = 1 << kMostSideBits;
+template <class T>
+constexpr int kTileBits = sizeof(T) == 1   ? 13
+                          : sizeof(T) == 8 ? 11
+                                           : 12;
+template <class T>
+constexpr int kEach = (1 << kTileBits<T>) / kTileThreads;  // a thread's elements
 
 // A position in a tensor that is seen as planes. Neighbouring threads lie along a row.
 struct Place {
@@ -18,13 +23,14 @@ struct Place {
   __device__ Place turned() const { return {plane, column, row}; }
 };
 
-// A thread's elements of a tile: every few rows of one column.
+// A thread's part of a tile: every few rows of one column of chunks.
 struct Share {
   Place in_tile;
   int apart, count;
   int32_t offset, step;
 };
 
+template <class T>
 struct Planes {
   // One of the two axes is the innermost.
   Planes(const Layout& layout, int row_axis, int column_axis, int column_bits)
@@ -40,25 +46,28 @@ struct Planes {
     return planes.offset(at.plane) + at.row * row_stride + at.column * column_stride;
   }
 
-  __device__ Share share(Place corner) const {
-    const Place in_tile{0, threadIdx.x >> bits, threadIdx.x & ((1U << bits) - 1)};
+  // A chunk has 4 elements if `in_words`, and otherwise 1.
+  __device__ Share share(Place corner, bool in_words) const {
+    const int chunk_bits = in_words ? 2 : 0, thread_bits = bits - chunk_bits;
+    const Place in_tile{0, threadIdx.x >> thread_bits,
+                        (threadIdx.x & ((1U << thread_bits) - 1)) << chunk_bits};
     const Place at{corner.plane, corner.row + in_tile.row, corner.column + in_tile.column};
-    const int apart = kTileThreads >> bits;
+    const int apart = kTileThreads >> thread_bits;
     const bool inside = at.row < rows && at.column < columns;
     const int count =
-        inside ? (::min(rows - at.row - 1, 1U << kTileBits) << bits) / kTileThreads + 1 : 0;
+        inside ? (::min(rows - at.row - 1, 1U << kTileBits<T>) << thread_bits) / kTileThreads + 1
+               : 0;
     return {in_tile, apart, count, offset(at), apart * row_stride};
   }
 
   // A thread for each line.
-  template <class U>
-  __device__ void prefetch(const U* data, Place corner) const {
-    const int row_bits = kTileBits - bits;
-    const uint32_t column = (threadIdx.x >> row_bits) * (128 / sizeof(U));
+  __device__ void prefetch(const Bits<T>* data, Place corner) const {
+    const int row_bits = kTileBits<T> - bits;
+    const uint32_t column = (threadIdx.x >> row_bits) * (kLineBytes / sizeof(T));
+    if (!prefetches || column >> bits != 0) return;
     const Place at{corner.plane, corner.row + (threadIdx.x & ((1U << row_bits) - 1)),
                    corner.column + column};
-    if (prefetches && column >> bits == 0 && at.row < rows && at.column < columns)
-      ptx::prefetch_to_l2(data + offset(at));
+    if (at.row < rows && at.column < columns) ptx::prefetch_to_l2(data + offset(at));
   }
 
   Locator planes;
@@ -72,7 +81,8 @@ template <class T>
 struct TiledJob {
   const Bits<T>*turned, *straight;
   void* out;
-  Planes turned_at, straight_at, out_at;
+  Planes<T> turned_at, straight_at, out_at;
+  bool turned_in_words, straight_in_words;  // the second is for the result too
   Task task;
   Divisor tiles_in_plane, tiles_in_row;
   uint32_t ahead;  // a block prefetches for the one this far on
@@ -89,81 +99,117 @@ struct TiledJob {
   }
 };
 
+// Calls `body` with a chunk as an unsigned integer. Only bytes are too narrow to move one by one.
+template <class T, class Body>
+__device__ void with_chunk(bool in_words, const Body& body) {
+  if constexpr (Byte<T>) {
+    if (in_words) return body(uint32_t{});
+  }
+  body(Bits<T>{});
+}
+
+template <class T, class Chunk, int kCount>
+__device__ void load_share(const Bits<T>* data, const Share& share, Chunk (&chunks)[kCount]) {
+  const auto* first = reinterpret_cast<const Chunk*>(data + share.offset);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i)
+    chunks[i] = i < share.count ? *advanced(first, share.step, i * sizeof(T)) : 1;
+}
+
 template <class T>
-__global__ void __launch_bounds__(kTileThreads)
+__global__ void __launch_bounds__(kTileThreads, 4)
     combine_tiles(const __grid_constant__ TiledJob<T> job) {
   using U = Bits<T>;
-  constexpr int kCount = kChunkBytes / sizeof(T), kEach = (1 << kTileBits) / kTileThreads;
-  constexpr int kPadding = ceil_div(4, sizeof(U));  // puts a column's elements in different banks
-  __shared__ U tile[(1 << kTileBits) + (kPadding << (kTileBits - kLeastSideBits))];
-  const int pitch = (1 << job.turned_at.bits) + kPadding;
+  constexpr int kCount = kVectorBytes / sizeof(T), kPadding = ceil_div(4, sizeof(U));
+  __shared__ U tile[(1 << kTileBits<T>)+(kPadding << kMostSideBits)];
+  const bool turned_in_words = Byte<T> && job.turned_in_words;
+  const bool in_words = Byte<T> && job.straight_in_words;
+  // Puts what a warp reads at once in different banks.
+  const int pitch = (1 << job.turned_at.bits) + (in_words ? 1 : kPadding);
   ptx::let_next_kernel_start();
   if (blockIdx.x < job.ahead) job.prefetch(blockIdx.x);
   job.prefetch(blockIdx.x + job.ahead);
   const Place corner = job.corner(blockIdx.x);
-  const Share turned = job.turned_at.share(corner.turned()),
-              straight = job.straight_at.share(corner);
+  const Share turned = job.turned_at.share(corner.turned(), turned_in_words),
+              straight = job.straight_at.share(corner, in_words);
   ptx::wait_for_earlier_kernel();
 
-  U held[kEach], others[kEach];
+  Batch x, y;
+  const auto load_straight = [&]<class Chunk>(Chunk) {
+    Chunk chunks[kEach<T> * sizeof(U) / sizeof(Chunk)];
+    load_share<T>(job.straight, straight, chunks);
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    held[i] =
-        i < turned.count ? *advanced(job.turned + turned.offset, turned.step, i * sizeof(U)) : 0;
-    others[i] = i < straight.count
-                    ? *advanced(job.straight + straight.offset, straight.step, i * sizeof(U))
-                    : 0;
-  }
+    for (int i = 0; i < std::size(chunks); ++i) insert(x, i, chunks[i]);
+  };
+  with_chunk<T>(turned_in_words, [&]<class Chunk>(Chunk) {
+    constexpr int kWidth = sizeof(Chunk) / sizeof(U);
+    Chunk chunks[kEach<T> / kWidth];
+    load_share<T>(job.turned, turned, chunks);
+    if constexpr (!Byte<T>) load_straight(U{});
+    if (in_words) load_straight(uint32_t{});
+    U* to = tile + turned.in_tile.row * pitch + turned.in_tile.column;
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    tile[(turned.in_tile.row + i * turned.apart) * pitch + turned.in_tile.column] = held[i];
-  }
+    for (int i = 0; i < kEach<T>; ++i)
+      to[i / kWidth * turned.apart * pitch + i % kWidth] = chunks[i / kWidth] >> i % kWidth * 8;
+  });
+  if (Byte<T> && !in_words) load_straight(U{});  // there were too few registers before
   __syncthreads();
   if (straight.count == 0) return;
 
-  uint4 x[kEach / kCount], y[kEach / kCount];
+  with_chunk<T>(in_words, [&]<class Chunk>(Chunk) {
+    constexpr int kWidth = sizeof(Chunk) / sizeof(U);
+    const U* from = tile + straight.in_tile.column * pitch + straight.in_tile.row;
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    insert(x[i / kCount], i % kCount, others[i]);
-    insert(y[i / kCount], i % kCount,
-           tile[straight.in_tile.column * pitch + straight.in_tile.row + i * straight.apart]);
-  }
-  job.task.template run<T>(x, y, ceil_div(straight.count, kCount));
-  const Share out = job.out_at.share(corner);
-  const auto store = [&]<class R>(R* to) {
+    for (int i = 0; i < kEach<T>; ++i)
+      insert(y, i, from[i % kWidth * pitch + i / kWidth * straight.apart]);
+  });
+  job.task.template run<T, kEach<T> / kCount>(
+      x, y, ceil_div(straight.count * (in_words ? 4 : 1), kCount));
+
+  const Share out = job.out_at.share(corner, in_words);
+  // Each vector of x starts with its results, of type R.
+  const auto store = [&]<class R, class Chunk>(R, Chunk) {
+    constexpr int kInVector = kCount * sizeof(R) / sizeof(Chunk);
+    auto* first = reinterpret_cast<Chunk*>(static_cast<R*>(job.out) + out.offset);
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      const auto items = detail::bit_cast<Items<R, kChunkBytes / sizeof(R)>>(x[i / kCount]);
-      if (i < straight.count)
-        *advanced(to + out.offset, out.step, i * sizeof(R)) = items.at[i % kCount];
+    for (int i = 0; i < kEach<T> * sizeof(R) / sizeof(Chunk); ++i) {
+      const auto items =
+          detail::bit_cast<Items<Chunk, kVectorBytes / sizeof(Chunk)>>(vector_of(x, i / kInVector));
+      if (i < straight.count) *advanced(first, out.step, i * sizeof(R)) = items.at[i % kInVector];
     }
   };
-  if (sizeof(T) > 1 && compares(job.task.op)) {
-    store(static_cast<uint8_t*>(job.out));
-  } else {
-    store(static_cast<U*>(job.out));
-  }
+  if (!Byte<T> && compares(job.task.op)) return store(uint8_t{}, uint8_t{});
+  with_chunk<T>(in_words, [&](auto chunk) { store(U{}, chunk); });
 }
 
 template <class T>
 void launch_tiled(const Problem<T>& p, Transposed how, const Cuda& gpu) {
   const Operand<T>&turned = how.is_y ? p.y : p.x, &straight = how.is_y ? p.x : p.y;
+  const Operand<T> result{static_cast<const T*>(p.out), p.result_layout()};
   const int64_t rows = turned.layout.extents[how.axis], columns = turned.layout.extents[0];
   const auto tiles = [&](int bits) {
-    return ceil_div(columns, 1 << bits) * ceil_div(rows, 1 << (kTileBits - bits));
+    return ceil_div(columns, 1 << bits) * ceil_div(rows, 1 << (kTileBits<T> - bits));
   };
-  // Square, unless another shape fits much better.
-  int bits = kTileBits / 2;
-  for (const int other : {bits + 1, bits - 1, bits + 2, bits - 2}) {
-    if (tiles(other) * 8 < tiles(bits) * 7) bits = other;
+  // Nearly square, unless another shape fits much better. Memory is slow if short sides cut lines.
+  const auto suits = [](int bits, int64_t extent) {
+    return bits >= kLeastSideBits && bits <= kMostSideBits &&
+           1 << bits >= std::min<int64_t>(extent, kLineBytes / std::max<int>(sizeof(T), 2));
+  };
+  int bits = ceil_div(kTileBits<T>, 2);
+  for (const int other : {bits - 1, bits + 1, bits - 2, bits + 2}) {
+    if (suits(other, columns) && suits(kTileBits<T> - other, rows) &&
+        tiles(other) * 8 < tiles(bits) * 7)
+      bits = other;
   }
   const TiledJob<T> job{
       .turned = reinterpret_cast<const Bits<T>*>(turned.data),
       .straight = reinterpret_cast<const Bits<T>*>(straight.data),
       .out = p.out,
-      .turned_at{turned.layout, 0, how.axis, kTileBits - bits},
+      .turned_at{turned.layout, 0, how.axis, kTileBits<T> - bits},
       .straight_at{straight.layout, how.axis, 0, bits},
-      .out_at{p.result_layout(), how.axis, 0, bits},
+      .out_at{result.layout, how.axis, 0, bits},
+      .turned_in_words = rows % 4 == 0 && is_aligned(turned, how.axis),
+      .straight_in_words = columns % 4 == 0 && is_aligned(straight, 0) && is_aligned(result, 0),
       .task{p.op, !how.is_y},
       .tiles_in_plane = Divisor(tiles(bits)),
       .tiles_in_row = Divisor(ceil_div(columns, 1 << bits)),

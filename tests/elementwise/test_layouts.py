@@ -1,5 +1,6 @@
 """Drawn shapes, strides and alignments, large enough to reach every way of reading an input."""
 
+import itertools
 import math
 import random
 from pathlib import Path
@@ -44,10 +45,38 @@ def test_drawn_layouts(kernels, device, dtype):
             assert torch.equal(result, wanted), (op, x.shape, x.stride(), y.shape, y.stride())
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.int32, torch.int64], ids=str)
+def test_transposed_inputs(kernels, device, dtype):
+    for rows, columns in itertools.product([16, 49, 196, 300], [20, 77, 520]):
+        x = torch.randint(1, 120, (2, rows, columns), dtype=dtype, device=device)
+        y = torch.randint(1, 9, (2, columns, rows), dtype=dtype, device=device).mT
+        for op, wanted in ("sub", x - y), ("greater", x > y), ("floor_div", x // y):
+            assert all(torch.equal(result, wanted) for result in kernels(op, x, y)), (op, x.shape)
+
+
 def test_a_large_input_that_is_repeated(kernels, device):
     x = torch.randn(2, 3, 1_100_003, device=device)
     for y in x[:1], x[:, :1], x[0, 0]:
         assert all(torch.equal(result, x - y) for result in kernels("sub", x, y))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=str)
+def test_a_result_too_large_for_the_caches(kernels, device, dtype):
+    x = torch.empty(20_000 // dtype.itemsize, 13, 197, dtype=dtype, device=device).random_(99)
+    for y in x[0, :, :1], x[0, 0]:
+        assert all(torch.equal(result, x - y) for result in kernels("sub", x, y))
+    assert all(torch.equal(result, x < x[0]) for result in kernels("less", x, x[0]))
+
+
+def test_the_result_may_replace_an_input(device):
+    """Only callers with raw addresses can ask for that."""
+    instance = opweld.ops.elementwise.bind(op="sub")
+    x = torch.randn(30, 77, 101, device=device)
+    for y in x + 1, x[:, :, :1] + 1, x[0, 0] + 1, torch.randn(30, 101, 77, device=device).mT:
+        result = x.clone()
+        plan = instance.plan([("float32", t.shape, t.stride()) for t in (x, y)], device)
+        plan.run([result.data_ptr(), y.data_ptr()], [result.data_ptr()])
+        assert torch.equal(result, x - y)
 
 
 @pytest.mark.parametrize("op", ["sub", "less"])

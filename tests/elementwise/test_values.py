@@ -60,7 +60,7 @@ def test_floats_are_rounded_once(results, op, dtype):
             expect(results(op, x, y), wanted)
             return
         wanted = wanted.astype(dtype).astype(np.float64)
-    # CUDA's powf is within 4 units in the last place, and floats from 2^24 on skip whole numbers.
+    # On a GPU, pow is within 4 units in the last place, and floats from 2^24 on skip whole numbers.
     units = {"pow": 4 if dtype == "float32" else 1, "floor_div": abs(wanted) >= 2**24}.get(op, 0)
     step = float(info.eps) * np.nan_to_num(abs(wanted), posinf=0) + float(info.smallest_subnormal)
     for result in results(op, x, y):
@@ -117,14 +117,28 @@ def test_powers_of_floats_over_their_whole_range(results, device):
         np.testing.assert_array_max_ulp(result, wanted, 4 if device == "cuda" else 1)
 
 
-@pytest.mark.parametrize("most_bits", [30, 31, 32, 63])
-def test_long_quotients_beside_a_whole_number(results, most_bits):
+def test_floors_of_floats_beside_a_whole_number(results):
     random = np.random.default_rng(0)
-    x, y = random.integers(-(2**most_bits), 2**most_bits, (2, 50_000))
-    y >>= random.integers(0, most_bits, y.size)
-    x = x // np.where(y == 0, 1, y) * y + random.integers(-1, 2, y.size)
+    y = np.float32(random.choice([-1, 1], 100_000) * 2 ** random.uniform(-149, 104, 100_000))
+    whole = np.round(random.choice([-1, 1], y.size) * 2 ** random.uniform(0, 23, y.size))
+    x = np.float32(whole * y)
+    x = np.where(random.random(y.size) < 0.5, x, np.nextafter(x, -x))
+    expect(results("floor_div", x, y), np.float32(np.float64(x) // np.float64(y)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "most_bits", "signed"),
+    [("int32", 20, False), ("int32", 21, False), ("int32", 30, True), ("int64", 20, False)]
+    + [("int64", bits, True) for bits in (30, 31, 32, 63)],
+)
+def test_quotients_beside_a_whole_number(results, dtype, most_bits, signed):
+    random = np.random.default_rng(0)
+    x, y = random.integers(-(2**most_bits) * signed, 2**most_bits, (2, 50_000), dtype)
+    y >>= random.integers(0, most_bits, y.size, dtype)
+    x = x // np.where(y == 0, 1, y) * y + random.integers(-1, 2, y.size, dtype)
     for op in "div", "floor_div":
-        expect(results(op, x, y), list(map(INTEGER_RULES[op], x.tolist(), y.tolist())))
+        wanted = list(map(INTEGER_RULES[op], x.tolist(), y.tolist()))
+        expect(results(op, x, y), np.array(wanted, dtype))
 
 
 @pytest.mark.parametrize("op", ["and", "or", "xor", "equal", "greater", "less"])
