@@ -32,8 +32,9 @@ class Turns:
         best, crowded = dict.fromkeys(calls, math.inf), set(calls)
         for turn in range(TURNS):
             for name, call in calls.items():
-                if turn > 0 and turn * best[name] > seconds:
-                    continue  # the very slow get fewer turns
+                # The very slow get two turns, since a first call may load a library.
+                if turn > 1 and turn * best[name] > seconds:
+                    continue
                 while True:
                     start, waited = time.perf_counter(), waited_seconds()
                     best[name] = min(best[name], _best_batch(call, seconds / TURNS))
