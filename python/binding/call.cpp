@@ -223,11 +223,7 @@ nb::object call(Operator& op, const nb::args& inputs, const nb::kwargs& keywords
   all.check_count(inputs.size(), static_cast<size_t>(op.op().input_count));
   for (size_t i = 0; i < inputs.size(); ++i) all.set(static_cast<int>(i), inputs[i]);
   hosts::Spelling spelling;
-  bool is_plain = true;
-  for (const auto [name, value] : keywords) {
-    const int attribute = op.keywords.find(name.ptr());
-    is_plain = is_plain && attribute >= 0 && op.keywords.spell(attribute, value.ptr(), spelling);
-  }
+  const bool is_plain = op.keywords.spell(keywords.ptr(), spelling);
   const std::vector<Value> attributes = is_plain ? std::vector<Value>() : all.take(keywords);
   const ArrayKind kind = all.borrow();
   // A copy, since allocating an array may run Python code that makes other calls.

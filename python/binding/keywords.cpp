@@ -31,11 +31,16 @@ Keywords::Keywords(const OpweldOp& op) : op_(op) {
 }
 
 int Keywords::find(PyObject* keyword) const {
-  const auto found = std::ranges::find(names_, keyword, &nb::handle::ptr);
+  // Python interns the keywords in source code, but not those of a parsed file.
+  auto found = std::ranges::find(names_, keyword, &nb::handle::ptr);
+  if (found == names_.end() && PyUnicode_CheckExact(keyword)) {
+    found = std::ranges::find_if(
+        names_, [keyword](nb::handle name) { return PyUnicode_Compare(name.ptr(), keyword) == 0; });
+  }
   return found != names_.end() ? static_cast<int>(found - names_.begin()) : -1;
 }
 
-bool Keywords::spell(int attribute, PyObject* value, hosts::Spelling& spelling) const {
+bool Keywords::add(int attribute, PyObject* value, hosts::Spelling& spelling) const {
   const int32_t kind = op_.attributes[attribute]->kind;
   if (kind == OPWELD_KIND_BOOL) {
     spelling.start(attribute, 1);

@@ -275,6 +275,12 @@ void add_library(nb::module_& module) {
            })
       .def("__call__", [](Operator& self, const nb::args& inputs,
                           const nb::kwargs& keywords) { return call(self, inputs, keywords); })
+      .def("_spell",
+           [](const Operator& self, const nb::dict& attributes) -> std::optional<nb::bytes> {
+             hosts::Spelling spelling;
+             if (!self.keywords.spell(attributes.ptr(), spelling)) return std::nullopt;
+             return nb::bytes(spelling.bytes().data(), spelling.bytes().size());
+           })
       .def("_describe", [](const Operator& self) { return describe(self.op()); })
       .def(
           "_bind",

@@ -137,15 +137,7 @@ class TorchCall {
   }
 
   bool spell(PyObject* keywords, hosts::Spelling& attributes) const {
-    PyObject *name = nullptr, *value = nullptr;
-    for (Py_ssize_t at = 0;
-         keywords != nullptr && PyDict_Next(keywords, &at, &name, &value) != 0;) {
-      const int attribute = keywords_.find(name);
-      if (attribute < 0) return false;
-      if (value == Py_None && kernel_.takes_none(attribute)) continue;
-      if (!keywords_.spell(attribute, value, attributes)) return false;
-    }
-    return true;
+    return keywords_.spell(keywords, attributes, [this](int i) { return kernel_.takes_none(i); });
   }
 
   nb::object run(const Handle* inputs, const hosts::Spelling& attributes) {

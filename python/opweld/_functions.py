@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import filecmp
-import marshal
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -88,16 +87,12 @@ def function_of(
             by_state.clear()
             by_spelling.clear()
         call = by_state[state] = by_state.get(state) or specialize(operator, instance, attributes)
-        if all(map(_is_plain, attributes.values())):
+        if spelling is not None:
             by_spelling[spelling] = call
         return call
 
     def function(*inputs: Any, **attributes: Any) -> Any:
-        # Unlike a tuple, these bytes tell 1 from True and 0.0 from -0.0, and they take lists.
-        try:
-            spelling = marshal.dumps(attributes, 2) if attributes else b""
-        except ValueError:
-            spelling = None
+        spelling = operator._spell(attributes) if attributes else b""
         return (by_spelling.get(spelling) or resolve(attributes, spelling))(*inputs)
 
     function.__name__ = function.__qualname__ = schema.snake_name
@@ -119,8 +114,3 @@ def all_inputs(schema: Schema, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _items(value: Any) -> Any:
     return value if type(value) in (list, tuple) else [value]
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether marshal keeps all of it. Of NumPy's values, it keeps the bytes and not the type."""
-    return all(type(item) in (int, float, bool, str) for item in _items(value))
