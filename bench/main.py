@@ -152,9 +152,6 @@ def main():
     which.add_argument("--random", type=positive(int), metavar="N", help="draw N cases a suite")
     parser.add_argument("--seed", type=int, help="repeat an earlier --random")
     parser.add_argument("--seconds", type=positive(float), help="for each contender on each case")
-    parser.add_argument(
-        "--compile-seconds", type=positive(float), default=600, help="most to wait for a model"
-    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the times, in seconds")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the width suite")
     options = parser.parse_args()

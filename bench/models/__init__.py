@@ -20,18 +20,18 @@ def _rows(device, options):
     def wanted(engine):
         return [name for name in workloads(device) if re.search(options.match, f"{engine} {name}")]
 
-    seconds = options.seconds or (0.25 if device == "cuda" else 3)
-    compiles = options.peer is None or "compile" in options.peer
-    yield from pytorch.rows(wanted("pytorch"), device, seconds, compiles * options.compile_seconds)
+    seconds = options.seconds or (1 if device == "cuda" else 5)
+    modes = [mode for mode in ("eager", "compile") if mode in (options.peer or [mode])]
+    yield from pytorch.rows(wanted("pytorch"), device, modes, seconds)
     if device == "cpu":  # an ONNX model has no memory format
         yield from (ort.row(name, seconds) for name in wanted("onnxruntime") if "last" not in name)
 
 
 def show_row(row):
-    text, times = f"{row['case']:36}", row["seconds"]
-    for name in (name for name in times if not name.endswith("+opweld")):
-        text += f"  {name} {times[name] * 1e3:8.3f}"
-        if after := times.get(f"{name}+opweld"):
-            text += f" -> {after * 1e3:8.3f} ({times[name] / after:.2f}x)"
+    before, after = row["before"] * 1e3, row["after"] * 1e3
     changes = ", ".join(f"{count} {name}" for name, count in row["changes"].items())
-    return f"{text}  error {row['error']:.0e}  {changes or 'no change'}"
+    return (
+        f"{row['case']:36} {before:8.3f} -> {after:8.3f} ({before / after:.3f}x,"
+        f" noise {row['noise']:.1%} in {row['rounds']} rounds)"
+        f"  error {row['error']:.0e}  {changes or 'no change'}"
+    )

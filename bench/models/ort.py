@@ -1,6 +1,7 @@
 """A model in ONNX Runtime on the CPU, before and after `opweld rewrite`."""
 
 import collections
+import contextlib
 import functools
 import tempfile
 from pathlib import Path
@@ -20,14 +21,15 @@ def row(name, seconds):
         feed = zoo.export(workload.model, workload.inputs, source)
         np.savez(inputs, **feed)
         rewrite(source, target, runtime, inputs=[inputs], say=lambda line: print(" ", line))
-        runners = {"onnxruntime": runtime.open(source), "onnxruntime+opweld": runtime.open(target)}
+        runners = [runtime.open(path) for path in (source, target, source)]
         nodes = onnx.load(target, load_external_data=False).graph.node
-    expected, actual = (runner.session.run(None, feed)[0] for runner in runners.values())
-    steps = {who: functools.partial(runner.seconds, feed, 1) for who, runner in runners.items()}
+    expected, actual = (runner.session.run(None, feed)[0] for runner in runners[:2])
+    steps = (functools.partial(runner.seconds, feed, 1) for runner in runners)
+    states = [functools.partial(contextlib.nullcontext, step) for step in steps]
     return {
         "case": f"onnxruntime {name}",
         "device": "cpu",
-        "seconds": turns.medians(steps, seconds),
+        **turns.compare(states, seconds),
         "error": float(np.linalg.norm(actual - expected) / np.linalg.norm(expected)),
         "changes": collections.Counter(node.op_type for node in nodes if node.domain == "opweld"),
     }

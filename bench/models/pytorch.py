@@ -1,113 +1,88 @@
 """A model before and after opweld.torch.accelerate, in eager mode and under torch.compile."""
 
 import collections
-import copy
+import contextlib
+import functools
 import multiprocessing
 import os
-import signal
 import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
 
 import torch
+from torch.autograd import profiler_legacy
 
-import opweld.torch
 from models import turns
 from models.workloads import workloads
-
-
-class OutOfTime(BaseException):
-    """No handler inside the compiler may take it for a failure of its own."""
+from opweld.torch import accelerate, restore
 
 
 class Contest:
+    """One model that is switched between the two states. Two copies would differ by some 4%."""
+
     def __init__(self, name, device):
         torch.manual_seed(0)
         self.name, self.device = name, device
         self.workload = workloads(device)[name]()
-        # Both are copies, so that they lie alike in memory.
-        plain, self.fast = (copy.deepcopy(self.workload.model) for _ in range(2))
-        self.models = {"eager": plain, "eager+opweld": opweld.torch.accelerate(self.fast)}
+        model = self.workload.model
+        self.calls = {"eager": model, "compile": torch.compile(model, dynamic=False)}
 
-    def step(self, model):
+    def step(self, mode):
         """The result, and the seconds that it took."""
         wait = torch.cuda.synchronize if self.device == "cuda" else lambda: None
-        keywords = self.workload.keywords()
+        call, keywords = self.calls[mode], self.workload.keywords()
         wait()
         start = time.perf_counter()
-        result = model(*self.workload.inputs, **keywords)
+        result = call(*self.workload.inputs, **keywords)
         wait()
         return getattr(result, "logits", result), time.perf_counter() - start
 
-    def compile(self, names, deadline):
-        """Adds the compiled contenders that are ready by then."""
+    @contextlib.contextmanager
+    def state(self, mode, change):
+        # Every turn does the same work before its steps, and so finds the caches as cold.
+        change(accelerate(restore(self.workload.model)))
+        yield lambda: self.step(mode)[1]
 
-        def give_up(*_):
-            raise OutOfTime
+    def warm(self, mode, change):
+        """Compiles the model or lets its layers choose, and gives the result."""
+        with self.state(mode, change) as step:
+            step()
+            return self.step(mode)[0].float()
 
-        signal.signal(signal.SIGALRM, give_up)
-        # It repeats, since Python drops an exception that is raised in a finalizer.
-        signal.setitimer(signal.ITIMER_REAL, max(deadline - time.time(), 1e-3), 1)
-        try:
-            for name in names:
-                compiled = torch.compile(self.models[name], dynamic=False)
-                self.step(compiled), self.step(compiled)
-                self.models[name.replace("eager", "compile")] = compiled
-        except (OutOfTime, Exception) as error:  # the other figures still stand
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            print(f"{self.name}, {name}: not compiled: {error!r:.300}", flush=True)
-        signal.setitimer(signal.ITIMER_REAL, 0)
-
-    def time(self, seconds):
-        results = {name: self.step(model) for name, model in self.models.items()}
-        steps = {name: lambda m=model: self.step(m)[1] for name, model in self.models.items()}
-        expected, (actual, first) = results["eager"][0].float(), results["eager+opweld"]
-        used = opweld.torch.replaced(self.fast).values()
+    def row(self, mode, seconds):
+        expected, actual = self.warm(mode, restore), self.warm(mode, accelerate)
+        with profiler_legacy.profile() as profile:  # the new one would start CUDA's profiler
+            self.step(mode)
+        names = (event.name for event in profile.function_events)
+        ours = [name.removeprefix("opweld::") for name in names if name.startswith("opweld::")]
+        states = [functools.partial(self.state, mode, to) for to in (restore, accelerate, restore)]
         return {
-            "case": f"pytorch {self.name}",
+            "case": f"{mode} {self.name}",
             "device": self.device,
-            "seconds": turns.medians(steps, seconds),
-            "first_call_seconds": first,
-            "error": ((actual.float() - expected).norm() / expected.norm()).item(),
-            "changes": dict(collections.Counter(operators[0] for operators in used)),
+            **turns.compare(states, seconds),
+            "error": ((actual - expected).norm() / expected.norm()).item(),
+            "changes": dict(collections.Counter(ours)),
         }
 
 
 @torch.no_grad()
-def _fill_cache(name, device, deadline, everyone):
-    """Compiles the second model while another process is busy with the first."""
-    try:
-        Contest(name, device).compile(["eager+opweld"], deadline)
-    finally:
-        everyone.wait()
-
-
-@torch.no_grad()
-def _compile_and_time(name, device, seconds, deadline, everyone, turn):
+def _compile_and_time(name, device, modes, seconds, everyone, turn):
     try:
         contest = Contest(name, device)
-        contest.compile(["eager", "eager+opweld"], deadline)
+        if "compile" in modes:
+            contest.warm("compile", restore), contest.warm("compile", accelerate)
     finally:
         everyone.wait()
     with turn:
-        return contest.time(seconds)
+        return [contest.row(mode, seconds) for mode in modes]
 
 
-def rows(names, device, seconds, compile_seconds):
-    """To compile, each model gets a process. They compile side by side, and are timed in turn."""
-    if not compile_seconds:
-        with torch.no_grad():
-            yield from (Contest(name, device).time(seconds) for name in names)
-        return
-    context, cores = multiprocessing.get_context("spawn"), len(os.sched_getaffinity(0))
-    width = cores if device == "cuda" else 1
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(min(cores, 4)))
+def rows(names, device, modes, seconds):
+    """Each model gets a process. For a GPU they compile side by side, and are timed in turn."""
+    context = multiprocessing.get_context("spawn")
+    width = len(os.sched_getaffinity(0)) if device == "cuda" else 1
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "2")
     for wave in (names[first : first + width] for first in range(0, len(names), width)):
-        slow = [name for name in wave if name.startswith("deepseek")]
-        count = len(wave) + len(slow)
-        with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
-            shared, turn = (time.time() + compile_seconds, manager.Barrier(count)), manager.Lock()
-            for name in slow:
-                pool.submit(_fill_cache, name, device, *shared)
-            jobs = [pool.submit(_compile_and_time, n, device, seconds, *shared, turn) for n in wave]
-            for job in as_completed(jobs):
-                yield job.result()
+        with context.Manager() as manager, ProcessPoolExecutor(len(wave), context) as pool:
+            shared = device, modes, seconds, manager.Barrier(len(wave)), manager.Lock()
+            for job in as_completed(pool.submit(_compile_and_time, n, *shared) for n in wave):
+                yield from job.result()

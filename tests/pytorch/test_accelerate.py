@@ -1,5 +1,6 @@
 """Pooling and linear layers. Nothing is timed: the tests say what each race finds."""
 
+import contextlib
 import copy
 import gc
 import io
@@ -23,7 +24,7 @@ from torch.nn.utils import parametrizations, parametrize, prune  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
 from opweld.torch import _race, _router, accelerate, choices, replaced, restore  # noqa: E402
-from opweld.torch._race import Cost, race  # noqa: E402
+from opweld.torch._race import Result, race  # noqa: E402
 
 ALL = ["max_pool", "avg_pool", "adaptive_avg_pool", "fully_connected"]
 
@@ -34,9 +35,9 @@ class Referee:
     def __init__(self):
         self.ours_wins, self.races = True, 0
 
-    def __call__(self, calls, device):
+    def __call__(self, theirs, ours, device):
         self.races += 1
-        return [Cost(2, 2), Cost(1, 1) if self.ours_wins else Cost(3, 3)]
+        return Result(2, 1 if self.ours_wins else 3)
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +78,7 @@ def run(model, *inputs):
     model(*inputs)
     with torch.autograd.profiler.profile() as profile:
         result = model(*inputs)
-    names = [event.name for event in profile.function_events if event.cpu_parent is None]
+    names = [event.name for event in profile.function_events]
     return result, [name.removeprefix("opweld::") for name in names if name.startswith("opweld::")]
 
 
@@ -207,25 +208,25 @@ def test_a_change_of_threads_is_timed_again(referee):
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "wins"),
+    ("microseconds", "wins", "wins_in_graph"),
     [
-        (Cost(5, 5), Cost(10, 10), True),
-        (Cost(9.5, 9.5), Cost(10, 10), False),  # within the noise
-        (Cost(12, 3), Cost(10, 6), False),  # a faster kernel, but the model waits for launches
-        (Cost(5, 8), Cost(15, 6), False),  # a faster launch, but a CUDA graph would lose
-        (Cost(5, 6), Cost(15, 6), True),
-        (Cost(12, 50), Cost(10, 200), True),
+        ((100, 50), True, True),
+        ((1000, 950), False, False),  # within the noise
+        ((10, 5), True, False),
+        ((30, 8, 25), False, False),  # a faster kernel, but the model may wait for launches
+        ((200, 50, 25), True, True),
     ],
 )
-def test_the_verdict(ours, theirs, wins):
-    assert _race.is_faster(ours, theirs) == wins
+def test_the_verdict(microseconds, wins, wins_in_graph):
+    result = Result(*(time * 1e-6 for time in microseconds))
+    assert (result.is_won(), result.is_won(in_graph=True)) == (wins, wins_in_graph)
 
 
 def test_a_race_takes_turns(device):
     x, order = torch.ones(8, device=device), []
-    costs = race([lambda i=i: order.append(i) or x + x for i in range(2)], x.device)
-    assert len(order) >= 6 and order == [0, 1] * (len(order) // 2)
-    assert len(costs) == 2 and all(min(cost) > 0 for cost in costs)
+    result = race(*(lambda i=i: order.append(i) or x + x for i in range(2)), x.device)
+    assert len(order) >= 10 and order == [0, 1] * (len(order) // 2)
+    assert min(result.theirs, result.ours) > 0 and (result.launch > 0) == x.is_cuda
 
 
 def test_results_can_be_made_independent_of_timing(referee):
@@ -323,6 +324,11 @@ def test_a_subclass_is_replaced_unless_it_computes_something_else():
     check(original, pickle.loads(pickle.dumps(fast)), images(), ["fully_connected"] * 2)
     original[2].forward = torch.neg
     assert list(replaced(accelerate(original))) == ["0"]
+
+
+def test_a_layer_can_be_made_from_the_class_of_another():
+    wider = type(accelerate(nn.Linear(14, 3)))(14, 6)
+    check(restore(copy.deepcopy(wider)), wider, images(), ["fully_connected"])
 
 
 def test_a_weight_of_a_tensor_subclass_keeps_its_own_linear():
@@ -471,16 +477,82 @@ def test_layers_of_a_caller_that_is_not_compiled_are_not_compiled_singly():
     assert not graphs
 
 
-@pytest.mark.parametrize("is_large", [False, True])
-def test_a_compiled_model_takes_only_much_overlap_in_large_inputs(device, monkeypatch, is_large):
-    if is_large:
-        monkeypatch.setattr("opweld.torch._layers._LEAST_READS", 1)
+@pytest.fixture
+def graphs(monkeypatch):
+    """The code of each graph that Inductor is given. It runs as it is, which saves minutes."""
+    seen = []
     torch.compiler.reset()
+    monkeypatch.setattr(
+        torch._TorchCompileInductorWrapper,
+        "__call__",
+        lambda self, graph, *_, **__: seen.append(graph.code) or graph.forward,
+    )
+    return seen
+
+
+def test_layers_that_stay_pytorchs_keep_their_graph_and_guards(graphs, referee):
+    referee.ours_wins, guards = False, []
+    for model in pair(nn.Sequential(*network()[:4], nn.Flatten(), nn.Linear(8, 8))):
+        torch.compiler.reset()
+
+        def call(x, model=model):
+            return model(x)
+
+        torch.compile(call, fullgraph=True)(images())
+        (entry,) = torch._dynamo.eval_frame._debug_get_cache_entry_list(call)
+        guards.append(str(entry.guard_manager).count("source=L['model']"))
+    assert referee.races == 1 and graphs[0] == graphs[1] and guards[0] == guards[1] > 0
+
+
+def test_a_compiled_model_takes_the_products_that_win(device, graphs):
+    sizes = (8, 16), (16, 5), (5, 8), (8, 8)  # Inductor may pad the middle two
+    original, fast = pair(nn.Sequential(*(nn.Linear(*n) for n in sizes)).to(device))
+    compiled, x = torch.compile(fast, fullgraph=True), torch.randn(3, 8, device=device)
+    check(original, compiled, x, ["fully_connected"] * 2)
+    assert list(choices(fast)) == ["0", "3"]
+    for model in (original, fast):
+        model[0].weight.neg_()
+        model[3].bias = None
+    check(original, compiled, x, ["fully_connected"] * 2)
+    check(original, compiled, x[:2], [])  # this graph is for any number of rows
+
+
+@pytest.mark.parametrize(
+    ("options", "context"),
+    [
+        ({"mode": "max-autotune"}, contextlib.nullcontext),
+        ({"options": {"freezing": True}}, contextlib.nullcontext),
+        ({"backend": "eager"}, contextlib.nullcontext),
+        ({}, torch.enable_grad),
+        ({}, lambda: torch.autocast("cpu")),
+        ({}, torch.overrides.BaseTorchFunctionMode),
+    ],
+)
+def test_a_compiled_product_stays_pytorchs(graphs, referee, options, context):
+    original, fast = pair(nn.Sequential(nn.Linear(8, 8)))
+    with context():
+        check(original, torch.compile(fast, fullgraph=True, **options), torch.randn(3, 8), [])
+    assert referee.races == 0
+
+
+def test_a_compiled_transform_is_pytorchs(graphs):
+    x = torch.randn(3, 8)
+    for transform in (torch.vmap, torch.func.jacfwd):
+        original, fast = map(transform, pair(nn.Sequential(nn.Linear(8, 8))))
+        check(original, torch.compile(fast, fullgraph=True), x, [])
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_compiled_model_takes_only_much_overlap_in_large_inputs(
+    device, monkeypatch, graphs, is_large
+):
+    if is_large:
+        monkeypatch.setattr("opweld.torch._compiled._LEAST_READS", 1)
     original, fast = pair(nn.Sequential(nn.MaxPool2d(3, 2, 1), nn.MaxPool2d(5, 1, 2)))
-    graphs, x = [], images(device=device)
-    compiled = torch.compile(fast, backend=lambda g, _: graphs.append(g) or g, fullgraph=True)
-    assert_same(compiled(x), original(x))
-    assert graphs[0].code.count("torch.ops.opweld.max_pool") == (device == "cuda" and is_large)
+    compiled, x = torch.compile(fast, fullgraph=True), images(device=device)
+    for padding in (2, 1):
+        original[1].padding = fast[1].padding = padding
+        check(original, compiled, x, ["max_pool"] * (device == "cuda" and is_large))
     assert "opweld.max_pool" not in torch.export.export(fast, (x,), strict=True).graph_module.code
 
 

@@ -360,7 +360,7 @@ def test_dynamic_dimensions(rewrite, refusal):
     assert "no dynamic dimension 'h'; it has 'batch', 'height', 'x:3'" in refusal("--dim", "h=2")
     assert "may have up to" in refusal("--dim=height=999999", "--dim=x:3=999999")
     assert "up to 16 combinations" in refusal("--dim=height=1,2,3", "--dim=x:3=1,2,3")
-    out = rewrite("--dim", "height=5, 9", "--dim", "x:3=6", "--dim", "batch=2")
+    out = rewrite("--dim", "height=5, 9", "--dim=height=5", "--dim=x:3=6", "--dim", "batch=2")
     assert "x: float32[2, 4, 5, 6]\n  x: float32[2, 4, 9, 6]\nSwapped" in out
     assert_agree([3, 4, 20, 1])
 

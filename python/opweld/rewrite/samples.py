@@ -48,7 +48,9 @@ def draw(graph: onnx.GraphProto, dims: Sequence[str]) -> list[Feed]:
     inputs = {value.name: _declared(value) for value in graph.input if value.name not in weights}
     shapes = [shape for _, shape in inputs.values()]
     names = dict.fromkeys(dim for shape in shapes for dim in shape if isinstance(dim, str))
-    given = dict(map(_parse, dims))
+    given: dict[str, list[int]] = {}
+    for name, listed in map(_parse, dims):
+        given[name] = list(dict.fromkeys(given.get(name, []) + listed))
     for name in given.keys() - names:
         known = ", ".join(map(repr, names)) or "none"
         raise Error(f"the model has no dynamic dimension {name!r}; it has {known}")
@@ -71,7 +73,7 @@ def _parse(option: str) -> tuple[str, list[int]]:
     name, _, sizes = option.rpartition("=")
     if not name or not re.fullmatch(r"\s*[1-9]\d{0,9}\s*(,\s*[1-9]\d{0,9}\s*)*", sizes):
         raise Error(f"--dim must be like batch=1,8, with sizes from 1, got {option!r}")
-    return name.strip(), list(dict.fromkeys(map(int, sizes.split(","))))
+    return name.strip(), list(map(int, sizes.split(",")))
 
 
 def _declared(value: onnx.ValueInfoProto) -> tuple[str, list[int | str]]:

@@ -28,11 +28,11 @@ def accelerate(model: Model, *, measure: bool = True) -> Model:
     call that it can. The hyper-connections of transformers' DeepSeek-V4 are always replaced.
     """
     # It uses more of PyTorch's private parts than the operators do, and must not break them.
-    from opweld.torch import _layers
+    from opweld.torch import _routed
 
     deepseek_v4 = _deepseek_v4()
     for module in _modules("accelerate", model).values():
-        _layers.replace(module, measure)
+        _routed.replace(module, measure)
         if deepseek_v4:
             deepseek_v4.replace(module)
     found = replaced(model)

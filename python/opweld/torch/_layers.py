@@ -2,36 +2,58 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch import nn
-from torch._C._dynamo import eval_frame
-from torch.compiler import is_dynamo_compiling
-from torch.nn.functional import linear
-from torch.nn.modules.lazy import LazyModuleMixin
-from torch.nn.utils import parametrize
-
-from opweld.torch._replacement import Replacement, change_class, undo
-from opweld.torch._router import Router, forward
-
-# torch.compile reads each window anew. Where windows cover an element this often, as in YOLO's
-# SPPF block, that costs more than its fusions save. The reads must also outlast our launch.
-_LEAST_OVERLAP = 16
-_LEAST_READS = 1 << 26
-_WINDOW = ("kernel_size", "stride", "padding", "ceil_mode")
 
 
-class _Linear(Router):
+class Layer:
+    """One for each of torch.nn's classes. Its methods read the module that they are given."""
+
+    operator: str
+
+    def __init__(self, rank: int = 0) -> None:
+        self.rank, self.name = rank, type(self).__name__ + (f"{rank}d" if rank else "")
+        self.forward = getattr(nn, self.name).forward
+        self.ours = getattr(torch.ops.opweld, self.operator).default
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name,)
+
+    def weights(self, module: Any) -> tuple[Any, ...] | None:
+        """The operator's other inputs. None if PyTorch must run this call."""
+        raise NotImplementedError
+
+    def settings(self, module: Any) -> Any:
+        """All of the layer that the attributes or the choice depend on."""
+        raise NotImplementedError
+
+    def attributes(self, module: Any, x: Any) -> dict[str, Any] | None:
+        """None if the operator does not compute what the layer does."""
+        raise NotImplementedError
+
+    def extents(self, x: Any) -> tuple[int, ...]:
+        """The sizes that a call's time depends on."""
+        return tuple(x.shape)
+
+    def theirs(self, module: Any, x: Any) -> Any:
+        """PyTorch's kernel on a plain tensor. The Python that it skips pays for the choosing."""
+        return self.forward(module, x)
+
+    def traced(self, module: Any, x: Any) -> Any:
+        """Our call in a graph. The compiler guards all that it reads of the module."""
+        return self.ours(x, **self.attributes(module, x) or {})
+
+
+class Linear(Layer):
     operator = "fully_connected"
 
     def weights(self, module: Any) -> tuple[Any, ...] | None:
         # Autocast keeps its casts of the weights, and a weight that is no parameter is computed.
         own = module._parameters
-        if "weight" not in own or "bias" not in own or torch._C._is_any_autocast_enabled():
+        if torch._C._is_any_autocast_enabled() or "weight" not in own or "bias" not in own:
             return None
         return (own["weight"],) if own["bias"] is None else (own["weight"], own["bias"])
 
@@ -45,26 +67,25 @@ class _Linear(Router):
     def extents(self, x: Any) -> tuple[int, ...]:
         return (math.prod(x.shape[:-1]),)
 
-    def lose(self, x: Any, kind: Hashable) -> None:
-        super().lose(x, kind)
-        # An input that opweld has taken must keep its bits.
-        if all(shape.numel() != x.numel() for (shape, *_), _, _ in list(self.won)):
-            self.lost.add(x.numel())
+    def theirs(self, module: Any, x: Any) -> Any:
+        own = module._parameters
+        if "weight" in own and "bias" in own:
+            return nn.functional.linear(x, own["weight"], own["bias"])
+        return self.forward(module, x)
+
+    def traced(self, module: Any, x: Any) -> Any:
+        return self.ours(x, module.weight, module.bias, transposed=True)
 
 
-class _Pool(Router):
+class Pool(Layer):
     names: tuple[str, ...]  # of the layer's settings
-
-    def __init__(self, stock: type[Any], measures: bool) -> None:
-        super().__init__(stock, measures)
-        self.rank = _KNOWN[stock.forward][1]
 
     def weights(self, module: Any) -> tuple[Any, ...] | None:
         # On the CPU, autocast pools volumes in float32.
         return None if self.rank == 3 and torch.is_autocast_enabled("cpu") else ()
 
     def settings(self, module: Any) -> Any:
-        return [getattr(module, name, None) for name in self.names]
+        return list(map(vars(module).get, self.names))
 
     def each(self, setting: Any) -> tuple[Any, ...]:
         """One value for each spatial dimension."""
@@ -72,10 +93,15 @@ class _Pool(Router):
         return values * self.rank if len(values) == 1 else values
 
 
-class _Window(_Pool):
+class Window(Pool):
+    names: tuple[str, ...] = ("kernel_size", "stride", "padding", "ceil_mode")
+
+    def strides(self, module: Any) -> tuple[Any, ...]:
+        return self.each(module.stride or module.kernel_size)
+
     def window(self, module: Any, x: Any, **more: Any) -> dict[str, Any] | None:
         given = {
-            "strides": self.each(module.stride or module.kernel_size),
+            "strides": self.strides(module),
             "pads": self.each(module.padding) * 2,
             "ceil_mode": bool(module.ceil_mode),
             **more,
@@ -87,34 +113,27 @@ class _Window(_Pool):
         is_batch = x.ndim == self.rank + 2
         return {"kernel_shape": self.each(module.kernel_size), **needed} if is_batch else None
 
-    def beats_compiler(self, module: Any, x: Any) -> bool:
-        window = math.prod(self.each(module.kernel_size))
-        step = math.prod(self.each(module.stride or module.kernel_size))
-        if not (x.is_cuda and self.rank == 2 and window >= _LEAST_OVERLAP * step):
-            return False
-        return bool(x.numel() * window >= _LEAST_READS * step)
 
-
-class _MaxPool(_Window):
+class MaxPool(Window):
     operator = "max_pool"
-    names = (*_WINDOW, "dilation", "return_indices")
+    names = (*Window.names, "dilation", "return_indices")
 
     def attributes(self, module: Any, x: Any) -> dict[str, Any] | None:
         if module.return_indices:
             return None
         return self.window(module, x, dilations=self.each(module.dilation))
 
-    def shortcut(self, module: Any, x: Any) -> Any:
-        if self.rank != 2 or module.return_indices or module.stride is None:
-            return self.theirs(module, x)
-        return torch.max_pool2d(
+    def theirs(self, module: Any, x: Any) -> Any:
+        if module.return_indices or module.stride is None:
+            return self.forward(module, x)
+        return _MAX_POOLS[self.rank](
             x, module.kernel_size, module.stride, module.padding, module.dilation, module.ceil_mode
         )
 
 
-class _AvgPool(_Window):
+class AvgPool(Window):
     operator = "avg_pool"
-    names = (*_WINDOW, "count_include_pad", "divisor_override")
+    names = (*Window.names, "count_include_pad", "divisor_override")
 
     def attributes(self, module: Any, x: Any) -> dict[str, Any] | None:
         if self.rank > 1 and module.divisor_override is not None:
@@ -122,7 +141,7 @@ class _AvgPool(_Window):
         return self.window(module, x, count_include_pad=bool(module.count_include_pad))
 
 
-class _AdaptiveAvgPool(_Pool):
+class AdaptiveAvgPool(Pool):
     operator = "adaptive_avg_pool"
     names = ("output_size",)
 
@@ -133,79 +152,18 @@ class _AdaptiveAvgPool(_Pool):
         sizes = tuple(x.shape[axis] if n is None else n for axis, n in enumerate(wanted, 2))
         return {} if sizes == self.each(1) else {"output_size": sizes}
 
-
-# By `forward`, so that a subclass is known unless it computes something else.
-_KNOWN: dict[Any, tuple[type[Router], int]] = {
-    nn.Linear.forward: (_Linear, 0),
-    **{
-        getattr(nn, f"{router.__name__[1:]}{rank}d").forward: (router, rank)
-        for router in (_MaxPool, _AvgPool, _AdaptiveAvgPool)
-        for rank in (1, 2, 3)
-    },
-}
+    def theirs(self, module: Any, x: Any) -> Any:
+        size = module.output_size
+        if self.rank == 2 and (type(size) is int or size == (1, 1)):
+            return torch._C._nn.adaptive_avg_pool2d(x, size)
+        return self.forward(module, x)
 
 
-class Routed(Replacement):
-    _opweld: Router
-    forward = forward
+_MAX_POOLS = {1: torch.max_pool1d, 2: torch.max_pool2d, 3: torch.max_pool3d}
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        """Pickle cannot find a class that was made at run time."""
-        return _blank, (self._opweld.stock,), self.__getstate__()
-
-    def __prepare_scriptable__(self) -> Routed:
-        """TorchScript compiles the source of `forward`, so it gets PyTorch's layer back."""
-        undo(self)
-        return self
+_POOLS = (kind(rank) for kind in (MaxPool, AvgPool, AdaptiveAvgPool) for rank in (1, 2, 3))
+LAYERS = {layer.name: layer for layer in (Linear(), *_POOLS)}
 
 
-class _RoutedLinear(Routed):
-    """A model may have hundreds, so where PyTorch has won they take an even shorter way."""
-
-    def forward(self, input: Any) -> Any:
-        if is_dynamo_compiling():  # each look at the router would cost every call a guard
-            return linear(input, self.weight, self.bias)  # type: ignore[attr-defined]
-        if type(input) is torch.Tensor:
-            own = self._parameters  # type: ignore[attr-defined]
-            if input.numel() in self._opweld.lost and "weight" in own and "bias" in own:
-                return linear(input, own["weight"], own["bias"])
-        return forward(self, input)
-
-    def _apply(self, *arguments: Any, **keywords: Any) -> Any:
-        """Of `.to()`. The number of elements says nothing of another type or device."""
-        self._opweld.lost.clear()
-        return super()._apply(*arguments, **keywords)  # type: ignore[misc]
-
-
-# torch.compile follows a layer into its caller's graph. Where it has given up on the caller, it
-# does not make a graph of each of PyTorch's layers, which would only add its own overhead.
-for _function in (forward, _RoutedLinear.forward):
-    _skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(
-        _function.__code__, eval_frame._FrameExecStrategy(_skip, _skip)
-    )
-
-
-@functools.cache
-def _routed(stock: Any) -> type[Any]:
-    router = _KNOWN[stock.forward][0]
-    base = _RoutedLinear if router is _Linear else Routed
-    return type(stock.__name__, (base, stock), {"opweld_operators": (router.operator,)})
-
-
-def _blank(stock: Any) -> Any:
-    return object.__new__(_routed(stock))
-
-
-def replace(module: Any, measures: bool) -> None:
-    if isinstance(module, Routed):
-        module._opweld = type(module._opweld)(module._opweld.stock, measures)
-        return
-    stock: Any = type(module)
-    # These two change their own class later, and count on what it is now.
-    if isinstance(module, LazyModuleMixin) or parametrize.is_parametrized(module):
-        return
-    if isinstance(module, torch.jit.ScriptModule) or stock.forward not in _KNOWN:
-        return
-    if change_class(module, _routed(stock)):
-        module._opweld = _KNOWN[stock.forward][0](stock, measures)
+def _named(name: str) -> Layer:
+    return LAYERS[name]

@@ -6,26 +6,29 @@ import copy
 import functools
 import logging
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
 from torch.utils._device import DeviceContext
 
 from opweld.torch import _race
 from opweld.torch._adapter import Error
 
+if TYPE_CHECKING:
+    from opweld.torch._layers import Layer
+
 TYPES = frozenset((torch.float32, torch.float16, torch.bfloat16))
 _PLAIN = (Tensor, torch.nn.Parameter)
+_STRIDED = torch.strided
 _MOST_SHAPES = 4096  # that a layer remembers; to forget one costs a look-up, not a timing
 
 _logger = logging.getLogger("opweld")
 
 
 class Choice(NamedTuple):
-    """How a layer runs inputs of about this shape. Times are seconds, or None if not taken."""
+    """How a layer runs inputs of about this shape. Times are the device's, or None if not taken."""
 
     operator: str
     shape: tuple[int, ...]
@@ -36,165 +39,124 @@ class Choice(NamedTuple):
     opweld_seconds: float | None = None
 
 
-class _Route(NamedTuple):
-    settings: Any  # of the layer, when the route was made
-    call: Callable[..., Any]  # of the input and the weights
-
-
 # For the whole process, so that layers which are alike are timed once and copies of a model agree.
 _choices: dict[Hashable, Choice] = {}
 
 
+class _Route(NamedTuple):
+    settings: Any  # of the layer, when the route was made
+    ours: Callable[..., Any] | None  # of the input and the weights; None if PyTorch has won
+
+
 class Router:
-    """One for each layer. It keeps no tensor, and each call compares the layer's settings."""
+    """One for each module. It keeps no tensor, and each call of ours compares the settings."""
 
-    operator: str
-
-    def __init__(self, stock: type[Any], measures: bool) -> None:
-        self.stock = stock
-        self.measures = measures
-        self.ours = getattr(torch.ops.opweld, self.operator)
+    def __init__(self, layer: Layer, measures: bool) -> None:
+        self.layer, self.measures = layer, measures
         self.choices: dict[Choice, None] = {}
-        self.won: dict[Any, _Route] = {}
-        self.lost: set[Hashable] = set()
+        self.routes: dict[tuple[Any, ...], _Route] = {}
+        # The inputs' numbers of elements. No other test would cost a call of PyTorch's so little.
+        self.won: set[int] = set()
+        self.lost: set[int] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.stock, self.measures)  # timings do not hold on another machine
+        return type(self), (self.layer, self.measures)  # timings do not hold on another machine
 
-    def weights(self, module: Any) -> tuple[Any, ...] | None:
-        """The operator's other inputs. None if PyTorch must run this call."""
-        raise NotImplementedError
+    def run(self, module: Any, x: Any) -> Any:
+        if (weights := self.allowed(module, x)) is not None:
+            situation = _situation(x)
+            route = self.routes.get(situation)
+            if route is None or route.settings != self.layer.settings(module):
+                route = self._add_route(module, x, situation)
+            if route.ours:
+                try:
+                    return route.ours(x, *weights)
+                except Error:  # PyTorch takes the call, or says in its own words why not
+                    pass
+        return self.layer.theirs(module, x)
 
-    def settings(self, module: Any) -> Any:
-        """All of the layer that the attributes or the choice depend on."""
-        raise NotImplementedError
-
-    def attributes(self, module: Any, x: Any) -> dict[str, Any] | None:
-        """None if the operator does not compute what the layer does."""
-        raise NotImplementedError
-
-    def extents(self, x: Any) -> tuple[int, ...]:
-        """The sizes that a call's time depends on."""
-        return tuple(x.shape)
-
-    def beats_compiler(self, module: Any, x: Any) -> bool:
-        """A compiler fuses and lays out its own kernels with their neighbours, and not ours."""
-        return False
-
-    def theirs(self, module: Any, x: Any) -> Any:
-        return self.stock.forward(module, x)
-
-    def shortcut(self, module: Any, x: Any) -> Any:
-        """`theirs` for a plain tensor. What it skips of PyTorch's Python pays for the look-up."""
-        return self.stock.forward(module, x)
-
-    def run(self, module: Any, x: Any, kind: Hashable) -> Any:
-        if (weights := self._allowed(module, x)) is None:
-            return self.theirs(module, x)
-        situation = kind, x.stride(), _circumstances(x)
-        route = self.won.get(situation)
-        if route is None or route.settings != self.settings(module):
-            route = self._decide(module, x, weights, situation)
-        try:
-            return route.call(x, *weights) if route else self.theirs(module, x)
-        except Error:  # PyTorch takes the call, or says in its own words why not
-            return self.theirs(module, x)
-
-    def trace(self, module: Any, x: Any) -> Any:
-        # An exported program runs elsewhere, where opweld may be slower or missing. Dynamo takes
-        # `is_exporting()` to be true in any graph.
-        if (
-            type(x) is Tensor
-            and x.dtype in TYPES
-            and not torch.compiler._is_exporting_flag
-            and self.beats_compiler(module, x)
-            and not (torch.is_grad_enabled() and (module.training or x.requires_grad))
-            and (attributes := self.attributes(module, x)) is not None
-        ):
-            return self.ours(x, **attributes)
-        return self.theirs(module, x)
-
-    def _allowed(self, module: Any, x: Any) -> tuple[Any, ...] | None:
+    def allowed(self, module: Any, x: Any) -> tuple[Any, ...] | None:
         """The weights, if opweld may take this call."""
         trains = torch.is_grad_enabled()
-        if (trains and module.training) or (weights := self.weights(module)) is None:
+        if trains and (module.training or x.requires_grad):
             return None
-        for tensor in (x, *weights):
-            if type(tensor) not in _PLAIN or tensor.layout is not torch.strided:
-                return None
-            if trains and tensor.requires_grad:
-                return None
         # Another process might time it otherwise, and round otherwise.
-        if _is_observed() or (self.measures and torch._C._get_deterministic_algorithms()):
+        if self.measures and torch._C._get_deterministic_algorithms():
+            return None
+        weights = self.layer.weights(module)
+        for weight in weights or ():
+            is_plain = type(weight) in _PLAIN and weight.layout is _STRIDED
+            if not is_plain or (trains and weight.requires_grad):
+                return None
+        if weights is None or x.is_nested or x.layout is not _STRIDED or _is_observed():
             return None
         return weights
 
-    def _decide(
-        self, module: Any, x: Any, weights: tuple[Any, ...], situation: tuple[Any, ...]
-    ) -> _Route | None:
-        kind, _, circumstances = situation
-        if len(self.won) + len(self.lost) >= _MOST_SHAPES:
-            self.won, self.lost = {}, set()
-        is_taken = x.dtype in TYPES and (x.is_cpu or x.is_cuda) and x.numel() > 0
-        if is_taken and (attributes := self.attributes(module, x)) is not None:
-            settings = copy.deepcopy(self.settings(module))
-            route = _Route(settings, functools.partial(self.ours, **attributes))
-            # Sizes up to the same power of two share a choice, or a model whose shapes keep
-            # changing would keep being timed.
-            sizes = tuple((extent - 1).bit_length() for extent in self.extents(x))
-            order = tuple(sorted(range(x.ndim), key=x.stride, reverse=True))
-            layer = self.operator, self.measures, repr(settings)
-            key = layer, sizes, order, kind[1:], circumstances
-            if key not in _choices:
-                if x.is_cuda and torch.cuda.is_current_stream_capturing():
-                    return None
-                # Of threads that time it at once, the first to finish decides.
-                _choices.setdefault(key, self._choose(module, x, weights, route))
-            self.choices[_choices[key]] = None
-            if _choices[key].uses_opweld:
-                self.won[situation] = route
-                return route
-        self.lose(x, kind)
-        return None
+    def choose(self, module: Any, x: Any, in_graph: bool = False) -> Callable[..., Any] | None:
+        """Our call, if it is the faster on inputs like this one."""
+        layer = self.layer
+        is_taken = x.dtype in TYPES and (x.is_cuda or x.is_cpu) and x.numel() > 0
+        if not is_taken or (attributes := layer.attributes(module, x)) is None:
+            return None
+        ours = functools.partial(layer.ours, **attributes)
+        # Sizes up to the same power of two share a choice, or a model whose shapes keep changing
+        # would keep being timed.
+        sizes = tuple((extent - 1).bit_length() for extent in layer.extents(x))
+        order = tuple(sorted(range(x.ndim), key=x.stride, reverse=True))
+        alike = layer.operator, self.measures, repr(layer.settings(module)), in_graph
+        key = alike, sizes, order, x.is_contiguous(), _situation(x)[2:]
+        if key not in _choices:
+            # Of threads that time it at once, the first to finish decides.
+            _choices.setdefault(key, self._time(module, x, ours, in_graph))
+        self.choices[_choices[key]] = None
+        return ours if _choices[key].uses_opweld else None
 
-    def lose(self, x: Any, kind: Hashable) -> None:
-        self.lost.add(kind)
+    def _add_route(self, module: Any, x: Any, situation: tuple[Any, ...]) -> _Route:
+        if len(self.routes) >= _MOST_SHAPES:
+            self.routes, self.won, self.lost = {}, set(), set()
+        try:
+            route = _Route(copy.deepcopy(self.layer.settings(module)), self.choose(module, x))
+        except _CapturingError:
+            return _Route(None, None)
+        self.routes[situation] = route
+        if route.ours:
+            self.won.add(x.numel())
+        elif x.numel() not in self.won:  # an input that opweld has taken must keep its bits
+            self.lost.add(x.numel())
+        return route
 
-    def _choose(self, module: Any, x: Any, weights: tuple[Any, ...], route: _Route) -> Choice:
+    def _time(self, module: Any, x: Any, call: Callable[..., Any], in_graph: bool) -> Choice:
+        if x.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise _CapturingError
+        layer, weights = self.layer, self.layer.weights(module) or ()
+        if in_graph:  # it has no data
+            x = torch.randn(x.shape, dtype=x.dtype, device=x.device)
+
         def theirs() -> Any:
-            return self.shortcut(module, x)
+            return layer.theirs(module, x)
 
         def ours() -> Any:
-            self._allowed(module, x), _circumstances(x), self.settings(module)  # as in every call
-            return route.call(x, *weights)
+            if in_graph:  # a step that the compiler would have fused becomes a pass of its own
+                return call(x, *weights).neg_()
+            self.allowed(module, x), _situation(x), layer.settings(module)  # as in every call
+            return call(x, *weights)
 
-        choice = Choice(self.operator, tuple(x.shape), x.dtype, x.device, uses_opweld=False)
-        expected = _form(theirs())
+        choice = Choice(layer.operator, tuple(x.shape), x.dtype, x.device, uses_opweld=False)
         try:
-            if _form(ours()) != expected:
+            if _form(theirs()) != _form(ours()):
                 return choice
             if not self.measures:
                 return choice._replace(uses_opweld=True)
-            before, after = _race.race([theirs, ours], x.device)
+            result = _race.race(theirs, ours, x.device)
         except (Error, torch.OutOfMemoryError):
             return choice
-        choice = Choice(*choice[:4], _race.is_faster(after, before), max(before), max(after))
+        choice = Choice(*choice[:4], result.is_won(in_graph), result.theirs, result.ours)
         _logger.info("%s", choice)
         return choice
 
 
-def forward(self: Any, input: Any) -> Any:
-    """Of a replaced layer. Where PyTorch has won, this much is all that a call pays."""
-    router = self._opweld
-    if is_dynamo_compiling():
-        return router.trace(self, input)
-    if type(input) is not Tensor:
-        return router.theirs(self, input)
-    try:
-        kind = input.shape, input.dtype, input.is_cuda, input.is_contiguous()
-    except RuntimeError:  # nested or sparse
-        return router.theirs(self, input)
-    return router.shortcut(self, input) if kind in router.lost else router.run(self, input, kind)
+class _CapturingError(Exception):
+    """Nothing can be timed while a CUDA graph is captured."""
 
 
 def _is_observed() -> bool:
@@ -211,11 +173,12 @@ def _is_observed() -> bool:
     )
 
 
-def _circumstances(x: Any) -> Hashable:
-    """What else than the input and the layer decides which way is faster."""
+def _situation(x: Any) -> tuple[Any, ...]:
+    """The input's shape and strides, and what else than the layer decides which way is faster."""
+    precision = torch._C._get_fp32_precision_getter
     if x.is_cuda:
-        return x.get_device(), torch._C._get_fp32_precision_getter("cuda", "matmul")
-    return torch.get_num_threads(), torch._C._get_fp32_precision_getter("mkldnn", "matmul")
+        return x.shape, x.stride(), x.dtype, x.device, precision("cuda", "matmul")
+    return x.shape, x.stride(), x.dtype, torch.get_num_threads(), precision("mkldnn", "matmul")
 
 
 def _form(y: Any) -> Hashable:

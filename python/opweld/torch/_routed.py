@@ -1,0 +1,88 @@
+"""The class that a linear or pooling layer gets."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C._dynamo import eval_frame
+from torch.compiler import is_dynamo_compiling
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.utils import parametrize
+
+from opweld.torch._compiled import FORWARDS, forward_to_trace
+from opweld.torch._layers import LAYERS, Layer
+from opweld.torch._replacement import Replacement, change_class, undo
+from opweld.torch._router import Router
+
+# By `forward`, so that a subclass is known unless it computes something else.
+_KNOWN = {layer.forward: layer for layer in LAYERS.values()}
+
+
+def forward(self: Any, input: Any) -> Any:
+    if is_dynamo_compiling():
+        return FORWARDS[forward_to_trace()](self, input)
+    router = self._opweld
+    if type(input) is not Tensor:
+        return router.layer.forward(self, input)
+    if input.numel() in router.lost:
+        return router.layer.theirs(self, input)
+    return router.run(self, input)
+
+
+# torch.compile follows a layer into its caller's graph. Where it has given up on the caller, it
+# does not make a graph of each of PyTorch's layers, which would only add its own overhead.
+_SKIP = eval_frame._FrameAction.SKIP
+eval_frame.set_code_exec_strategy(forward.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP))
+
+
+class Routed(Replacement):
+    _dynamo_marked_static = True  # guarded as lightly as PyTorch's own layers are
+    _opweld_layer: Layer
+
+    @functools.cached_property
+    def _opweld(self) -> Router:
+        """For a layer that was made as `type(other)(...)`. `replace` sets that of the others."""
+        return Router(self._opweld_layer, measures=True)
+
+    def _apply(self, *arguments: Any, **keywords: Any) -> Any:
+        """Of `.to()`. The number of elements says nothing of another type, device or layout."""
+        self._opweld.lost.clear()
+        return super()._apply(*arguments, **keywords)  # type: ignore[misc]
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """Pickle cannot find a class that was made at run time."""
+        return _blank, (type(self).__bases__[-1],), self.__getstate__()
+
+    def __prepare_scriptable__(self) -> Routed:
+        """TorchScript compiles the source of `forward`, so it gets PyTorch's layer back."""
+        undo(self)
+        return self
+
+
+@functools.cache
+def _routed(stock: Any) -> type[Any]:
+    layer = _KNOWN[stock.forward]
+    members = {"forward": forward, "_opweld_layer": layer, "opweld_operators": (layer.operator,)}
+    return type(stock.__name__, (Routed, stock), members)
+
+
+def _blank(stock: Any) -> Any:
+    return object.__new__(_routed(stock))
+
+
+def replace(module: Any, measures: bool) -> None:
+    if isinstance(module, Routed):
+        if module._opweld.measures != measures:
+            module._opweld = Router(module._opweld.layer, measures)
+        return
+    stock: Any = type(module)
+    # These two change their own class later, and count on what it is now.
+    if isinstance(module, LazyModuleMixin) or parametrize.is_parametrized(module):
+        return
+    if isinstance(module, torch.jit.ScriptModule) or stock.forward not in _KNOWN:
+        return
+    if change_class(module, _routed(stock)):
+        module._opweld = Router(_KNOWN[stock.forward], measures)
