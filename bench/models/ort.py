@@ -1,7 +1,6 @@
 """A model in ONNX Runtime on the CPU, before and after `opweld rewrite`."""
 
 import collections
-import contextlib
 import functools
 import tempfile
 from pathlib import Path
@@ -21,15 +20,14 @@ def row(name, seconds):
         feed = zoo.export(workload.model, workload.inputs, source)
         np.savez(inputs, **feed)
         rewrite(source, target, runtime, inputs=[inputs], say=lambda line: print(" ", line))
-        runners = [runtime.open(path) for path in (source, target, source)]
+        runners = [runtime.open(path) for path in (source, target) * 2]
         nodes = onnx.load(target, load_external_data=False).graph.node
     expected, actual = (runner.session.run(None, feed)[0] for runner in runners[:2])
-    steps = (functools.partial(runner.seconds, feed, 1) for runner in runners)
-    states = [functools.partial(contextlib.nullcontext, step) for step in steps]
+    contenders = [lambda r=runner: functools.partial(r.seconds, feed, 1) for runner in runners]
     return {
         "case": f"onnxruntime {name}",
         "device": "cpu",
-        **turns.compare(states, seconds),
+        **turns.compare(contenders, seconds),
         "error": float(np.linalg.norm(actual - expected) / np.linalg.norm(expected)),
         "changes": collections.Counter(node.op_type for node in nodes if node.domain == "opweld"),
     }

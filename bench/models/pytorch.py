@@ -1,7 +1,6 @@
 """A model before and after opweld.torch.accelerate, in eager mode and under torch.compile."""
 
 import collections
-import contextlib
 import functools
 import multiprocessing
 import os
@@ -13,7 +12,12 @@ from torch.autograd import profiler_legacy
 
 from models import turns
 from models.workloads import workloads
-from opweld.torch import accelerate, restore
+from opweld.torch import accelerate
+
+
+def _state(model):
+    """What `accelerate` changes."""
+    return [(m, type(m), m._forward_pre_hooks.copy()) for m in model.modules()]
 
 
 class Contest:
@@ -25,6 +29,8 @@ class Contest:
         self.workload = workloads(device)[name]()
         model = self.workload.model
         self.calls = {"eager": model, "compile": torch.compile(model, dynamic=False)}
+        # `restore` and `accelerate` would make each layer look its choices up again in each turn.
+        self.states = {"before": _state(model), "after": _state(accelerate(model))}
 
     def step(self, mode):
         """The result, and the seconds that it took."""
@@ -36,29 +42,29 @@ class Contest:
         wait()
         return getattr(result, "logits", result), time.perf_counter() - start
 
-    @contextlib.contextmanager
-    def state(self, mode, change):
-        # Every turn does the same work before its steps, and so finds the caches as cold.
-        change(accelerate(restore(self.workload.model)))
-        yield lambda: self.step(mode)[1]
+    def turn(self, mode, state):
+        """Switches the model, and gives a step that returns its time."""
+        for module, cls, hooks in self.states[state]:
+            object.__setattr__(module, "__class__", cls)
+            vars(module)["_forward_pre_hooks"] = hooks
+        return lambda: self.step(mode)[1]
 
-    def warm(self, mode, change):
+    def warm(self, mode, state):
         """Compiles the model or lets its layers choose, and gives the result."""
-        with self.state(mode, change) as step:
-            step()
-            return self.step(mode)[0].float()
+        self.turn(mode, state)()
+        return self.step(mode)[0].float()
 
     def row(self, mode, seconds):
-        expected, actual = self.warm(mode, restore), self.warm(mode, accelerate)
+        expected, actual = (self.warm(mode, state) for state in self.states)
         with profiler_legacy.profile() as profile:  # the new one would start CUDA's profiler
             self.step(mode)
         names = (event.name for event in profile.function_events)
         ours = [name.removeprefix("opweld::") for name in names if name.startswith("opweld::")]
-        states = [functools.partial(self.state, mode, to) for to in (restore, accelerate, restore)]
+        contenders = [functools.partial(self.turn, mode, state) for state in self.states] * 2
         return {
             "case": f"{mode} {self.name}",
             "device": self.device,
-            **turns.compare(states, seconds),
+            **turns.compare(contenders, seconds),
             "error": ((actual - expected).norm() / expected.norm()).item(),
             "changes": dict(collections.Counter(ours)),
         }
@@ -68,8 +74,8 @@ class Contest:
 def _compile_and_time(name, device, modes, seconds, everyone, turn):
     try:
         contest = Contest(name, device)
-        if "compile" in modes:
-            contest.warm("compile", restore), contest.warm("compile", accelerate)
+        for state in contest.states if "compile" in modes else ():
+            contest.warm("compile", state)
     finally:
         everyone.wait()
     with turn:

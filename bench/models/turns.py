@@ -5,37 +5,38 @@ import math
 import statistics
 import time
 
-LEAST_ROUNDS = 12
-# A shorter step is run again, or its time would depend on whose turn came before.
-SHORT_SECONDS = 0.2
+LEAST_ROUNDS = 10
+# Over these rounds, each contender has each place once and follows each of the others once.
+ORDERS = (0, 1, 3, 2), (1, 2, 0, 3), (2, 3, 1, 0), (3, 0, 2, 1)
 
 
 def compare(contenders, seconds):
-    """Of the model before, after, and before again.
+    """Of the model before, after, before again and after again.
 
-    Each makes a context manager that gives a step, and a step returns its own time.
-    Turns are short and only those of one round are compared, so the machine's drift cancels.
+    A contender gets ready and gives a step, which returns its own time. Turns are short and only
+    those of one round are compared, so the machine's drift cancels.
     """
-    rounds = []
-    orders = itertools.cycle(itertools.permutations(range(3)))
-    deadline = time.perf_counter() + 3 * seconds
+    # A turn's time is that of its best step. A short first step depends on the turn before.
+    usual = _turn(contenders[0], 2)
+    steps = 4 if usual < 0.002 else 2 if usual < 0.05 else 1
+    rounds, orders, deadline = [], itertools.cycle(ORDERS), time.perf_counter() + 2 * seconds
     while len(rounds) < LEAST_ROUNDS or time.perf_counter() < deadline:
-        times = {who: _turn(contenders[who]) for who in next(orders)}
-        rounds.append([times[who] for who in range(3)])
-    usual = statistics.median(first for first, _, _ in rounds)
-    ratio = statistics.median(math.sqrt(first * again) / ours for first, ours, again in rounds)
+        times = {who: _turn(contenders[who], steps) for who in next(orders)}
+        rounds.append([times[who] for who in sorted(times)])
+    before = statistics.median(taken for a, _, c, _ in rounds for taken in (a, c))
+    ratio = statistics.median(ratio for a, b, c, d in rounds for ratio in (a / b, c / d))
+    itself = [ratio - 1 for a, b, c, d in rounds for ratio in (a / c, b / d)]
     return {
-        "before": usual,
-        "after": usual / ratio,
-        "noise": _furthest_median([first / again - 1 for first, _, again in rounds]),
+        "before": before,
+        "after": before / ratio,
+        "noise": _furthest_median(itself),
         "rounds": len(rounds),
     }
 
 
-def _turn(contender):
-    with contender() as step:
-        first = step()
-        return step() if first < SHORT_SECONDS else first
+def _turn(contender, steps):
+    step = contender()
+    return min(step() for _ in range(steps))
 
 
 def _furthest_median(samples):

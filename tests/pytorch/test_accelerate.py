@@ -213,7 +213,8 @@ def test_a_change_of_threads_is_timed_again(referee):
         ((100, 50), True, True),
         ((1000, 950), False, False),  # within the noise
         ((10, 5), True, False),
-        ((30, 8, 25), False, False),  # a faster kernel, but the model may wait for launches
+        ((30, 8, 50), False, False),  # a faster kernel, but the model may wait for launches
+        ((90, 50, 50), False, True),
         ((200, 50, 25), True, True),
     ],
 )
@@ -295,16 +296,40 @@ def test_hooks_run_once_a_call():
     check(original, fast, images(), ALL)
 
 
-def test_computed_weights_are_left_to_pytorch():
+@pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward", "full_backward_pre"])
+@pytest.mark.parametrize("is_global", [False, True])
+def test_hooks_run_where_pytorch_has_won(referee, kind, is_global):
+    referee.ours_wins, seen = False, []
+    _, fast = pair(nn.Linear(14, 3))
+    fast(images())
+    owner, name = (nn.modules.module, f"module_{kind}") if is_global else (fast, kind)
+    with getattr(owner, f"register_{name}_hook")(lambda *_: seen.append(1)), torch.enable_grad():
+        fast(images().requires_grad_()).sum().backward()
+    assert seen == [1]
+
+
+def test_a_later_forward_runs_where_pytorch_has_won(referee):
+    referee.ours_wins = False
+    original, fast = pair(nn.Linear(14, 3))
+    assert_same([fast(images()), fast(input=images()), fast(images())], [original(images())] * 3)
+    fast.__class__ = type("Later", (type(fast),), {"forward": lambda self, x: -x})
+    assert_same(fast(images()), -images())
+    fast.__class__, fast.forward = type(fast).__base__, torch.abs
+    assert_same(fast(images()), images().abs())
+
+
+@pytest.mark.parametrize("wins", [False, True])
+def test_computed_weights_are_left_to_pytorch(referee, wins):
+    referee.ours_wins = wins
     original, fast = pair(nn.Sequential(*(nn.Linear(14, 14) for _ in range(3))))
     fast(images())
     for model in (original, fast):
         prune.l1_unstructured(model[0], "weight", 0.5)
         parametrizations.weight_norm(model[1])
-    check(original, fast, images(), ["fully_connected"])
+    check(original, fast, images(), ["fully_connected"] * wins)
     with torch.enable_grad():  # or the weight comes back as a buffer
         parametrize.remove_parametrizations(fast[1], "weight")
-    check(original, fast, images(), ["fully_connected"] * 2)
+    check(original, fast, images(), ["fully_connected"] * 2 * wins)
     assert list(replaced(accelerate(original))) == ["0", "2"]
 
 

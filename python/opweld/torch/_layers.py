@@ -67,12 +67,6 @@ class Linear(Layer):
     def extents(self, x: Any) -> tuple[int, ...]:
         return (math.prod(x.shape[:-1]),)
 
-    def theirs(self, module: Any, x: Any) -> Any:
-        own = module._parameters
-        if "weight" in own and "bias" in own:
-            return nn.functional.linear(x, own["weight"], own["bias"])
-        return self.forward(module, x)
-
     def traced(self, module: Any, x: Any) -> Any:
         return self.ours(x, module.weight, module.bias, transposed=True)
 

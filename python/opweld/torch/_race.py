@@ -29,7 +29,8 @@ class Result(NamedTuple):
         Ours also costs it more than one of the kernels that it launches all the time, whatever the
         two cost alone. So the kernel must save more than the whole of its launch.
         """
-        least = max(self.launch, _LEAST_IN_GRAPH * in_graph)
+        # For a graph, a second launch was timed with ours.
+        least = max(self.launch / 2, _LEAST_IN_GRAPH) if in_graph else self.launch
         return self.ours < _CLEAR_WIN * self.theirs and self.theirs - self.ours > least
 
 

@@ -7,13 +7,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled as is_autocast
+from torch._C import _is_tracing as is_tracing
 from torch._C._dynamo import eval_frame
 from torch.compiler import is_dynamo_compiling
+from torch.nn import functional
+from torch.nn.modules import module as everywhere
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
 from opweld.torch._compiled import FORWARDS, forward_to_trace
-from opweld.torch._layers import LAYERS, Layer
+from opweld.torch._layers import LAYERS, Layer, Linear
 from opweld.torch._replacement import Replacement, change_class, undo
 from opweld.torch._router import Router
 
@@ -32,10 +36,39 @@ def forward(self: Any, input: Any) -> Any:
     return router.run(self, input)
 
 
+def _call_linear(self: Any, *inputs: Any, **keywords: Any) -> Any:
+    """A model may have hundreds of these layers, and `forward` costs each a little more than before.
+
+    So a call that is surely PyTorch's, and has nothing to do but `forward`, goes to the kernel.
+    """
+    if not is_dynamo_compiling() and not keywords and len(inputs) == 1:
+        x, state = inputs[0], self.__dict__
+        own = state["_parameters"]
+        if (
+            type(x) is Tensor
+            and "weight" in own
+            and "bias" in own
+            and (
+                x.numel() in self._opweld.lost
+                or is_autocast()
+                or (torch.is_grad_enabled() and own["weight"].requires_grad)
+            )
+            and "forward" not in state
+            and type(self).forward is forward
+            and not (state["_forward_hooks"] or state["_forward_pre_hooks"] or is_tracing())
+            and not (state["_backward_hooks"] or state["_backward_pre_hooks"])
+            and not (everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks)
+            and not (everywhere._global_backward_hooks or everywhere._global_backward_pre_hooks)
+        ):
+            return functional.linear(x, own["weight"], own["bias"])
+    return self._call_impl(*inputs, **keywords)
+
+
 # torch.compile follows a layer into its caller's graph. Where it has given up on the caller, it
 # does not make a graph of each of PyTorch's layers, which would only add its own overhead.
 _SKIP = eval_frame._FrameAction.SKIP
-eval_frame.set_code_exec_strategy(forward.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP))
+for _code in (forward.__code__, _call_linear.__code__):
+    eval_frame.set_code_exec_strategy(_code, eval_frame._FrameExecStrategy(_SKIP, _SKIP))
 
 
 class Routed(Replacement):
@@ -66,6 +99,8 @@ class Routed(Replacement):
 def _routed(stock: Any) -> type[Any]:
     layer = _KNOWN[stock.forward]
     members = {"forward": forward, "_opweld_layer": layer, "opweld_operators": (layer.operator,)}
+    if isinstance(layer, Linear) and stock._call_impl is torch.nn.Module._call_impl:
+        members["_compiled_call_impl"] = _call_linear  # which `__call__` prefers to `_call_impl`
     return type(stock.__name__, (Routed, stock), members)
 
 
