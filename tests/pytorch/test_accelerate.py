@@ -560,6 +560,15 @@ def test_a_compiled_product_stays_pytorchs(graphs, referee, options, context):
     assert referee.races == 0
 
 
+def test_compiled_layers_with_hooks_and_computed_weights(graphs):
+    original, fast = pair(nn.Sequential(*(nn.Linear(8, 8) for _ in range(3))))
+    for model in (original, fast):
+        model[0].register_forward_hook(lambda module, inputs, output: output + 1)
+        parametrizations.weight_norm(model[1])
+    compiled = torch.compile(fast, fullgraph=True)
+    check(original, compiled, torch.randn(3, 8), ["fully_connected"] * 2)
+
+
 def test_a_compiled_transform_is_pytorchs(graphs):
     x = torch.randn(3, 8)
     for transform in (torch.vmap, torch.func.jacfwd):
