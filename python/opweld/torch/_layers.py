@@ -17,7 +17,7 @@ class Layer:
     def __init__(self, rank: int = 0) -> None:
         self.rank, self.name = rank, type(self).__name__ + (f"{rank}d" if rank else "")
         self.forward = getattr(nn, self.name).forward
-        self.ours = getattr(torch.ops.opweld, self.operator).default
+        self.ours = getattr(torch.ops.opweld, self.operator)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _named, (self.name,)
