@@ -171,21 +171,43 @@ __device__ uint4 byte_powers(uint4 x, uint4 y) {
   return {word(0), word(4), word(8), word(12)};
 }
 
-// The hardware's logarithm is within 2^-22, so up to an exponent of 32 the error is a small part of
-// a half's last place.
+// For bases that are normal floats, 0 or infinite. The hardware's logarithm is within 2^-22, so up
+// to an exponent of 32 the error is a small part of a half's last place.
 template <Half T>
-__device__ uint32_t half_powers(uint32_t a, uint32_t b) {
-  constexpr bool kF16 = std::is_same_v<T, f16>;
-  const Halves<T> shift = two_to<T>(kF16 ? 10 : 7), size = halves<T>(b & ~kHalfSigns);
-  const Halves<T> rounded = __hadd2_rn(size, shift);
-  const uint32_t sign = a & kHalfSigns & __heq2_mask(__hsub2_rn(rounded, shift), size);
-  const uint32_t sizes = each_half<T>(a ^ sign, b, [](float x, float y) {
-    // The range of f16 is far from float's subnormals, which take three times the instructions.
-    return kF16 ? ptx::power_of_two(y * ptx::logarithm(x)) : exp2f(y * __log2f(x));
+__device__ uint32_t sizes_of_powers(uint32_t a, uint32_t b) {
+  return each_half<T>(a, b, [](float x, float y) {
+    const float exponent = y * ptx::logarithm(x);
+    if (std::is_same_v<T, f16>) return ptx::power_of_two(exponent);
+    const float root = ptx::power_of_two(exponent / 2);  // which would flush a subnormal result
+    return root * root;
   });
-  const uint32_t powers = sizes | (sign & word_of(rounded) << 15) | __hgt2_mask(size, two_to<T>(5));
-  return select(__heq2_mask(halves<T>(b), two_to<T>(1)),
-                word_of(__hmul2_rn(halves<T>(a), halves<T>(a))), powers);
+}
+
+template <Half T>
+__device__ uint4 half_powers(uint4 x, uint4 y) {
+  constexpr bool kF16 = std::is_same_v<T, f16>;
+  const auto size = [](uint32_t word) { return halves<T>(word & ~kHalfSigns); };
+  const auto is_small = [](Halves<T> a) { return __hlt2_mask(a, two_to<T>(kF16 ? -14 : -126)); };
+  const auto is_two = [](uint32_t b) { return __heq2_mask(halves<T>(b), two_to<T>(1)); };
+  const auto is_large = [&](uint32_t b) { return __hgt2_mask(size(b), two_to<T>(5)); };
+  const auto square = [](uint32_t a, uint32_t /*b*/) {
+    return word_of(__hmul2_rn(halves<T>(a), halves<T>(a)));
+  };
+  const uint4 special = each_word(x, y, [&](uint32_t a, uint32_t b) {
+    return is_small(halves<T>(a)) | is_two(b) | is_large(b);
+  });
+  if (any_of(special) == 0)
+    return each_word(x, y, [](uint32_t a, uint32_t b) { return sizes_of_powers<T>(a, b); });
+  if ((is_two(y.x) & is_two(y.y) & is_two(y.z) & is_two(y.w)) == ~0U)
+    return each_word(x, y, square);
+  return each_word(x, y, [&](uint32_t a, uint32_t b) {
+    const Halves<T> shift = two_to<T>(kF16 ? 10 : 7), rounded = __hadd2_rn(size(b), shift);
+    const uint32_t sign = a & kHalfSigns & __heq2_mask(__hsub2_rn(rounded, shift), size(b));
+    const uint32_t subnormal =
+        kF16 ? 0 : is_small(size(a)) & __hne2_mask(halves<T>(a), halves<T>(0));
+    const uint32_t powers = sizes_of_powers<T>(a ^ sign, b) | (sign & word_of(rounded) << 15);
+    return select(is_two(b), square(a, b), powers | is_large(b) | subnormal);
+  });
 }
 
 // The logarithm to base 2 of a normal float, as the sum of two. The float is 2^e (1 + s) / (1 - s),

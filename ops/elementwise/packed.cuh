@@ -41,8 +41,6 @@ __device__ uint32_t on_word(uint32_t a, uint32_t b) {
   if constexpr (kOp == Greater) return __hgt2_mask(x, y);
   if constexpr (kOp == Less) return __hlt2_mask(x, y);
   if constexpr (kOp == Div) return half_quotients<T>(a, b);
-  if constexpr (kOp == FloorDiv) return floor_quotients<T>(a, b);
-  if constexpr (kOp == Pow) return half_powers<T>(a, b);
 }
 
 template <Operation kOp, class T>
@@ -73,11 +71,13 @@ __device__ uint4 on_elements(uint4 x, uint4 y) {
 template <Operation kOp, class T>
 __device__ uint4 on_vector(uint4 x, uint4 y) {
   using enum Operation;
-  if constexpr (std::is_same_v<T, float> && kOp == FloorDiv) {
-    return mended<kOp, T>(
-        each_word(x, y, [](uint32_t a, uint32_t b) { return floor_quotients<T>(a, b); }), x, y);
+  if constexpr (Floating<T> && kOp == FloorDiv) {
+    const auto on = [](uint32_t a, uint32_t b) { return floor_quotients<T>(a, b); };
+    return mended<kOp, T>(each_word(x, y, on), x, y);
   } else if constexpr (std::is_same_v<T, float> && kOp == Pow) {
     return float_powers(x, y);
+  } else if constexpr (Half<T> && kOp == Pow) {
+    return mended<kOp, T>(half_powers<T>(x, y), x, y);
   } else if constexpr (Byte<T> && kOp == Pow) {
     return byte_powers<T>(x, y);
   } else if constexpr (std::is_integral_v<T> && !Byte<T> && (kOp == Div || kOp == FloorDiv)) {
@@ -86,8 +86,7 @@ __device__ uint4 on_vector(uint4 x, uint4 y) {
     return on_elements<kOp, T>(x, y);
   } else {
     const uint4 r = each_word(x, y, [](uint32_t a, uint32_t b) { return on_word<kOp, T>(a, b); });
-    if constexpr (Half<T> && is_costly(kOp) && (kOp != Div || std::is_same_v<T, bf16>))
-      return mended<kOp, T>(r, x, y);
+    if constexpr (std::is_same_v<T, bf16> && kOp == Div) return mended<kOp, T>(r, x, y);
     if (Byte<T> || !compares(kOp)) return r;
     return {__byte_perm(r.x, r.y, 0x6420) & kEachByte, __byte_perm(r.z, r.w, 0x6420) & kEachByte,
             r.z, r.w};

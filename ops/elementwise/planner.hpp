@@ -95,17 +95,20 @@ class Planner {
 
   // Of one thread.
   double instructions(const Walk& walk, double ragged) const {
-    constexpr int64_t kStart = 270, kBatch = 65, kVector = 15, kLoad[] = {3, 3, 9, 15};
-    int64_t step = 0;
-    if (is_costly(p_.op)) step = kCount * (p_.op == Operation::Pow && sizeof(T) >= 4 ? 27 : 9);
-    if (p_.x.layout.strides[walk.axis] * walk.positions != 0)
-      step += kLoad[static_cast<int>(accesses_[0])];
-    if (p_.y.layout.strides[walk.axis] * walk.positions != 0)
-      step += kLoad[static_cast<int>(accesses_[1])];
+    constexpr int64_t kStart = 270, kBatch = 65, kVector = 15, kLoad[] = {3, 3, 9, 15}, kSector = 4;
     const int64_t vectors = ceil_div(walk.steps, kInVector), steps = vectors * kInVector;
-    return static_cast<double>(kStart + kBatch * ceil_div(vectors, kVectors) + kVector * vectors +
-                               step * steps) +
-           6 * ragged * static_cast<double>(steps);
+    int64_t sum = kStart + kBatch * ceil_div(vectors, kVectors) + kVector * vectors;
+    if (is_costly(p_.op))
+      sum += steps * kCount * (p_.op == Operation::Pow && sizeof(T) >= 4 ? 27 : 9);
+    for (int i = 0; i < 2; ++i) {
+      const Layout& layout = i == 0 ? p_.x.layout : p_.y.layout;
+      const bool stays = layout.strides[walk.axis] * walk.positions == 0;
+      if (!stays) sum += steps * kLoad[static_cast<int>(accesses_[i])];
+      // Each element has a sector to itself.
+      if (std::abs(layout.strides[0]) * sizeof(T) >= kSectorBytes)
+        sum += (stays ? 1 : steps) * kSector * std::min(layout.extents[0], 32 * kCount);
+    }
+    return static_cast<double>(sum) + 6 * ragged * static_cast<double>(steps);
   }
 
   // The bytes of an input that come from memory again, because L2 has lost them in between.
