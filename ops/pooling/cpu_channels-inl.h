@@ -97,6 +97,8 @@ class Channels {
     } else {
       const Ring ring(g_);
       const auto work = [&](const Piece& piece) {
+        const bool is_one_row = piece.band.layers * piece.band.rows == 1;
+        if (is_one_row && taps <= 3 * across.stride) return pool_row(ring.lead, piece);
         // Keeping NaN would double the work of a maximum, so the first try only watches for it.
         if constexpr (kMode == Mode::Max && Floating<T>) {
           if (!ring.is_tall && pool_through<true>(ring, piece)) return;
@@ -185,6 +187,25 @@ class Channels {
                               y_ + piece.y + o * inner);
     }
     return !kWatches || hn::AllFalse(Tag{}, hn::IsNaN(sum));
+  }
+
+  // With one row in the band, and windows that share little, a ring would be only a copy.
+  HWY_NOINLINE void pool_row(const pool::Lead& lead, const Piece piece) const {
+    const int64_t inner = g_.inner, step = g_.across.dilation * inner;
+    for (int64_t o = piece.first; o < piece.last; ++o) {
+      const Span span = g_.across[o];
+      const Vector divisor = splat(piece.band.divisor * span.divisor);
+      const int64_t first = span.first * inner, ahead = lead.bytes(first);
+      each_block(inner, [&]<int kCount>(const Block<kCount> block) OPWELD_INLINE_LAMBDA {
+        Totals<T, kMode, kCount> totals;
+        for (int64_t i = 0; i < span.taps; ++i) {
+          const T* const from = x_ + piece.x + first + i * step + block.first;
+          pool::fetch(reinterpret_cast<uintptr_t>(from) + ahead, kCount * kLanes * sizeof(T));
+          totals.add(from, block.pitch, x_end_);
+        }
+        totals.write(divisor, y_ + piece.y + o * inner + block.first, block.pitch, block.size);
+      });
+    }
   }
 
   // Makes `count` windows. Places before the ring's start lie at its end.
