@@ -5,7 +5,13 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+#include <opweld/ops/fully_connected/cublaslt_ranking.cuh>
 #include <string>
+#include <tuple>
+#include <vector>
 
 namespace opweld::fc::lt {
 namespace {
@@ -30,6 +36,7 @@ struct Api {
   OPWELD_ENTRY(init_preference, cublasLtMatmulPreferenceInit_internal);
   OPWELD_ENTRY(set_preference, cublasLtMatmulPreferenceSetAttribute);
   OPWELD_ENTRY(heuristic, cublasLtMatmulAlgoGetHeuristic);
+  OPWELD_ENTRY(describe, cublasLtMatmulAlgoConfigGetAttribute);
   OPWELD_ENTRY(matmul, cublasLtMatmul);
 #undef OPWELD_ENTRY
 };
@@ -109,24 +116,64 @@ cublasLtMatmulPreferenceOpaque_t preference_for(const Product& p, uint64_t works
   return result;
 }
 
+struct Description {
+  cublasLtMatmulDescOpaque_t operation;
+  cublasLtMatrixLayoutOpaque_t weight, x, y;
+};
+
+Algorithm read_algorithm(const cublasLtMatmulAlgo_t& algorithm) {
+  const auto get = [&](cublasLtMatmulAlgoConfigAttributes_t name, auto value) {
+    size_t written = 0;
+    check(api().describe(&algorithm, name, &value, sizeof value, &written));
+    return static_cast<int>(value);
+  };
+  return {.tile = get(CUBLASLT_ALGO_CONFIG_TILE_ID, uint32_t{}),
+          .cluster = get(CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, uint16_t{}),
+          .parts = get(CUBLASLT_ALGO_CONFIG_SPLITK_NUM, int32_t{})};
+}
+
+std::optional<cublasLtMatmulAlgo_t> choose(const Product& p, Description& d, size_t bytes) {
+  auto preference = preference_for(p, bytes);
+  cublasLtMatmulHeuristicResult_t offers[6];
+  const int wanted = p.input != CUDA_R_32F && has_hopper_kernels() ? std::size(offers) : 1;
+  int found = 0;
+  const cublasStatus_t status = api().heuristic(handle(), &d.operation, &d.weight, &d.x, &d.y, &d.y,
+                                                &preference, wanted, offers, &found);
+  if (status != CUBLAS_STATUS_SUCCESS || found == 0) return std::nullopt;
+  if (found == 1) return offers[0].algo;
+  std::vector<Algorithm> algorithms(found);
+  for (int i = 0; i < found; ++i) algorithms[i] = read_algorithm(offers[i].algo);
+  return offers[likely_fastest(algorithms, {p.m, p.k, p.n})].algo;
+}
+
+// Choosing takes longer than a launch.
+std::optional<cublasLtMatmulAlgo_t> remembered(const Product& p, Description& d, size_t bytes) {
+  constexpr size_t kMostRemembered = 4096;
+  using Key = std::tuple<cublasLtHandle_t, std::array<int64_t, 12>>;
+  thread_local std::map<Key, std::optional<cublasLtMatmulAlgo_t>> choices;
+  const Key key{handle(),
+                {p.m, p.k, p.n, p.input, p.output, p.transposed, p.bias != nullptr,
+                 static_cast<int64_t>(bytes), alignment(p.x), alignment(p.weight),
+                 alignment(p.bias), alignment(p.y)}};
+  if (const auto known = choices.find(key); known != choices.end()) return known->second;
+  if (choices.size() == kMostRemembered) choices.clear();
+  return choices.emplace(key, choose(p, d, bytes)).first->second;
+}
+
 }  // namespace
 
 bool available() { return handle() != nullptr; }
 
 bool multiply(const Product& p, std::span<std::byte> workspace, cudaStream_t stream) {
-  auto operation = operation_for(p);
-  auto preference = preference_for(p, workspace.size());
-  auto weight = p.transposed ? layout(p.input, p.n, p.k) : layout(p.input, p.k, p.n);
-  auto x = layout(p.input, p.m, p.k);
-  auto y = layout(p.output, p.m, p.n);
-  cublasLtMatmulHeuristicResult_t best;
-  int found = 0;
-  const cublasStatus_t status =
-      api().heuristic(handle(), &operation, &weight, &x, &y, &y, &preference, 1, &best, &found);
-  if (status != CUBLAS_STATUS_SUCCESS || found == 0) return false;
+  Description d{.operation = operation_for(p),
+                .weight = p.transposed ? layout(p.input, p.n, p.k) : layout(p.input, p.k, p.n),
+                .x = layout(p.input, p.m, p.k),
+                .y = layout(p.output, p.m, p.n)};
+  const auto algorithm = remembered(p, d, workspace.size());
+  if (!algorithm) return false;
   const float one = 1, zero = 0;
-  check(api().matmul(handle(), &operation, &one, p.weight, &weight, p.x, &x, &zero, p.y, &y, p.y,
-                     &y, &best.algo, workspace.data(), workspace.size(), stream));
+  check(api().matmul(handle(), &d.operation, &one, p.weight, &d.weight, p.x, &d.x, &zero, p.y, &d.y,
+                     p.y, &d.y, &*algorithm, workspace.data(), workspace.size(), stream));
   return true;
 }
 

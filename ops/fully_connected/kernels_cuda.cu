@@ -1,8 +1,10 @@
 // Which CUDA kernel takes which product. The thresholds were measured on an H100.
 #include <algorithm>
+#include <cmath>
 #include <opweld/ops/fully_connected/cublaslt.cuh>
 #include <opweld/ops/fully_connected/definitions.hpp>
 #include <opweld/ops/fully_connected/launches.cuh>
+#include <opweld/ops/fully_connected/sm90_times.cuh>
 #include <utility>
 #include <vector>
 
@@ -24,7 +26,8 @@ bool has_ragged_operand(const FullyConnected<T>& op) {
 
 template <class T>
 bool within_limits(const FullyConnected<T>& op) {
-  return op.k > 0 && std::max<int64_t>({op.m, op.k, op.n}) <= kMostExtent;
+  const auto [least, most] = std::minmax<int64_t>({op.m, op.k, op.n});
+  return least > 0 && most <= kMostExtent;
 }
 
 template <class T>
@@ -68,21 +71,65 @@ bool suits_cublaslt(const FullyConnected<T>& op) {
   return op.m <= kFewRows ? !op.bias.given() : !ragged<T>(op.k) && !ragged<T>(op.n);
 }
 
-// A second pass pays only after a long sum, and while y stays in the cache.
-template <class T>
-bool cublaslt_beats_hopper_kernels(const FullyConnected<T>& op) {
-  if (!Half<T>) return op.k < kLeastGatheredDepth;
-  const bool large = op.m > 64 && static_cast<double>(op.m * op.n) * op.k > 5e8;
-  return large && (op.activation == Activation::None || (op.k > 2048 && op.m * op.n <= 8'000'000));
-}
-
+// On Hopper it gets no ragged rows, for which our kernels are faster.
 template <class T>
 bool takes_cublaslt(const FullyConnected<T>& op) {
   if constexpr (Half<T>) {
-    if (!suits_cublaslt(op)) return false;
+    if (!suits_cublaslt(op) || (on_hopper(op) && has_ragged_operand(op))) return false;
+  } else if (on_hopper(op) && op.k >= kLeastGatheredDepth) {
+    return false;
   }
-  return within_limits(op) && (!on_hopper(op) || cublaslt_beats_hopper_kernels(op)) &&
+  return within_limits(op) && lt::available();
+}
+
+// The sums in f32 are worth a second pass only while they stay in the cache.
+constexpr int64_t kMostStagedSums = 8'000'000;
+
+// ---- Aligned halves ----
+
+Shape shape_of(const auto& op) { return {op.m, op.k, op.n}; }
+
+bool prefers_direct(const Shape& shape) {
+  return tiles::direct_tiling(shape).time <= tiles::persistent_pairing(shape).time;
+}
+
+// cuBLASLt has tiles of many more shapes, and wins where ours fill the multiprocessors badly.
+template <Half T>
+bool prefers_cublaslt(const FullyConnected<T>& op) {
+  const Shape shape = shape_of(op);
+  if (op.m <= 32 || ragged<T>(op.n) || static_cast<double>(op.m * op.n) * op.k < 2e8) return false;
+  if (op.activation == Activation::Gelu && op.m * op.n > kMostStagedSums) return false;
+  // In microseconds. An activation takes a second pass.
+  const float pass = op.activation == Activation::None ? 0 : 1.5F + real(op.m * op.n) / 1e6F;
+  const float theirs = 3.6F + 1.05F * ideal_time(shape) + pass;
+  return theirs <
+             std::min(tiles::direct_tiling(shape).time, tiles::persistent_pairing(shape).time) &&
          lt::available();
+}
+
+template <Half T>
+bool takes_tiles(const FullyConnected<T>& op) {
+  return !has_ragged_operand(op) && on_hopper(op) && !prefers_cublaslt(op);
+}
+
+template <Half T>
+void direct(const FullyConnected<T>& op, Cuda gpu) {
+  launch_direct(op.problem(), {op.k, op.weight.dim(1)}, gpu);
+}
+
+template <Half T>
+bool takes_direct(const FullyConnected<T>& op) {
+  return takes_tiles(op) && prefers_direct(shape_of(op));
+}
+
+template <Half T>
+void persistent(const FullyConnected<T>& op, Cuda gpu) {
+  launch_persistent(op.problem(), {op.k, op.weight.dim(1)}, gpu);
+}
+
+template <Half T>
+bool takes_persistent(const FullyConnected<T>& op) {
+  return takes_tiles(op) && std::isfinite(tiles::persistent_pairing(shape_of(op)).time);
 }
 
 // ---- Halves with ragged rows, through padded copies ----
@@ -130,7 +177,7 @@ void pad_and_multiply(const FullyConnected<T>& op, const T* packed, const Cuda& 
   launch_padding(
       x, packed != nullptr ? Padding{} : spare.pad(p.weight, height, width, height, pitches.weight),
       gpu);
-  launch_direct(p, pitches, gpu);
+  (prefers_direct(shape_of(p)) ? launch_direct<T> : launch_persistent<T>)(p, pitches, gpu);
 }
 
 template <Half T>
@@ -143,7 +190,7 @@ template <Half T>
 bool takes_padded(const FullyConnected<T>& op) {
   const auto [few, many] = std::minmax<int64_t>({op.m, op.n});
   const bool gathers = ragged<T>(op.m > op.n ? op.k : op.weight.dim(1)) &&
-                       few <= std::clamp<int64_t>(many / 4, 128, 512) && many * op.k > 2'000'000 &&
+                       few <= std::clamp<int64_t>(many / 24, 224, 512) && many * op.k > 2'000'000 &&
                        op.k >= kLeastGatheredDepth;
   return has_ragged_operand(op) && !gathers && on_hopper(op);
 }
@@ -189,17 +236,27 @@ void cublaslt_staged(const FullyConnected<T>& op, Cuda gpu) {
 }
 
 template <Half T>
-void cublaslt_gelu(const FullyConnected<T>& op, Cuda gpu) {
-  cublaslt_staged(op, gpu);
-}
-
-template <Half T>
-bool takes_cublaslt_gelu(const FullyConnected<T>& op) {
-  return op.activation == Activation::Gelu && !ragged<T>(op.k) && !ragged<T>(op.n) &&
-         on_hopper(op) && cublaslt_beats_hopper_kernels(op) && lt::available();
+bool takes_cublaslt_staged(const FullyConnected<T>& op) {
+  if (on_hopper(op) && (has_ragged_operand(op) || ragged<T>(op.n))) return false;
+  return within_limits(op) && !suits_cublaslt(op) && lt::available();
 }
 
 // ---- In one piece ----
+
+template <class T>
+void narrow(const FullyConnected<T>& op, Cuda gpu) {
+  launch_narrow(op.problem(), gpu);
+}
+
+// It goes further where the others would need two launches, or leave most of their tiles empty. It
+// reads a transposed weight in longer runs.
+template <class T>
+bool takes_narrow(const FullyConnected<T>& op) {
+  if (!on_hopper(op)) return false;
+  const bool saves_launch = has_ragged_operand(op) || (!Half<T> && op.m > kFewRows);
+  const int most = op.n < 128 ? 6 : (saves_launch ? 3 : 1) + (op.transposed ? 1 : 0);
+  return narrow_trips<T>(op.m, op.k, op.n) <= most;
+}
 
 template <class T>
 void few_rows(const FullyConnected<T>& op, Cuda gpu) {
@@ -207,22 +264,13 @@ void few_rows(const FullyConnected<T>& op, Cuda gpu) {
 }
 
 // Its tiles are half as wide as the others', which counts where only they fill the
-// multiprocessors, singly or in pairs. In f32 it also saves a launch, but with more rows its
-// arithmetic falls behind.
+// multiprocessors. In f32 it also saves a launch.
 template <class T>
 bool takes_few_rows(const FullyConnected<T>& op) {
   if (op.m > kFewRows || has_ragged_operand(op) || !on_hopper(op)) return false;
-  const int64_t tiles = ceil_div(op.n, 64), multiprocessors = cuda::multiprocessors();
-  const bool splits = tiles <= resident_clusters(2);
-  if (2 * tiles > 3 * multiprocessors && tiles <= 2 * multiprocessors) return true;
-  if (!Half<T>) return splits || op.m <= 14;
-  return op.n <= 512 || (splits && ceil_div(op.n, 128) > resident_clusters(4));
-}
-
-template <Half T>
-void direct(const FullyConnected<T>& op, Cuda gpu) {
-  const Problem<T> p = op.problem();
-  launch_direct(p, {p.k, op.weight.dim(1)}, gpu);
+  if (!Half<T> || op.n <= (op.k < 8192 ? 768 : 1024)) return true;
+  return op.k <= 8192 && ceil_div(op.n, 64) <= resident_clusters(2) &&
+         ceil_div(op.n, 128) > resident_clusters(4);
 }
 
 template <Half T>
@@ -242,6 +290,8 @@ const auto kGathers =
 
 }  // namespace
 
+OPWELD_KERNEL(FullyConnected, Cuda, narrow, aligned(16),
+              when([](const auto& op) { return takes_narrow(op); }));
 OPWELD_KERNEL(FullyConnected, Cuda, few_rows, aligned(16),
               when([](const auto& op) { return takes_few_rows(op); }));
 OPWELD_KERNEL(FullyConnected, Cuda, packed, aligned(16),
@@ -251,24 +301,21 @@ OPWELD_KERNEL(FullyConnected, Cuda, packed, aligned(16),
 OPWELD_KERNEL(FullyConnected, Cuda, padded, aligned(16),
               scratch(OPWELD_PADDED_X_BYTES " + min(w1 % 8, 1) * " OPWELD_PADDED_WEIGHT_BYTES),
               when([](const auto& op) { return takes_padded(op); }));
+OPWELD_KERNEL(FullyConnected, Cuda, direct, aligned(16),
+              when([](const auto& op) { return takes_direct(op); }));
+OPWELD_KERNEL(FullyConnected, Cuda, persistent, aligned(16),
+              when([](const auto& op) { return takes_persistent(op); }));
 OPWELD_KERNEL(FullyConnected, Cuda, cublaslt, aligned(16), scratch(OPWELD_LT_BYTES),
               when([](const auto& op) { return takes_cublaslt(op); }));
-OPWELD_KERNEL(FullyConnected, Cuda, cublaslt_gelu, aligned(16),
-              scratch(OPWELD_LT_BYTES " + 4 * min(size(...) * " OPWELD_FC_N ", 8000000)"),
-              when([](const auto& op) { return takes_cublaslt_gelu(op); }));
-OPWELD_KERNEL(FullyConnected, Cuda, direct, aligned(16),
-              when([](const auto& op) { return !has_ragged_operand(op) && on_hopper(op); }));
-OPWELD_KERNEL(FullyConnected, Cuda, gathered, scratch("2 * " OPWELD_FC_GATHERED_ELEMENTS),
-              kGathers);
-OPWELD_KERNEL(FullyConnected, Cuda, split_floats, scratch("6 * " OPWELD_FC_GATHERED_ELEMENTS),
-              kGathers);
 OPWELD_KERNEL(FullyConnected, Cuda, cublaslt_staged, aligned(16),
               scratch(OPWELD_LT_BYTES " + " OPWELD_PADDED_X_BYTES
                                       " + min(w0 % 8 + w1 % 8, 1) * " OPWELD_PADDED_WEIGHT_BYTES
                                       " + 256 + 4 * size(...) * (" OPWELD_FC_N " + 7)"),
-              when([](const auto& op) {
-                return within_limits(op) && !suits_cublaslt(op) && lt::available();
-              }));
+              when([](const auto& op) { return takes_cublaslt_staged(op); }));
+OPWELD_KERNEL(FullyConnected, Cuda, gathered, scratch("2 * " OPWELD_FC_GATHERED_ELEMENTS),
+              kGathers);
+OPWELD_KERNEL(FullyConnected, Cuda, split_floats, scratch("6 * " OPWELD_FC_GATHERED_ELEMENTS),
+              kGathers);
 OPWELD_KERNEL(FullyConnected, Cuda, general);
 
 }  // namespace opweld::fc

@@ -27,14 +27,15 @@ void launch_finish(const Problem<T>& p, const Sum* sums, int64_t pitch, const Cu
 
 // ---- For Hopper ----
 
-// Whether the current device can run these.
-bool has_hopper_kernels();
-
-// How many clusters of this many blocks run at once, with a multiprocessor for each block.
-int resident_clusters(int blocks);
-
 // Their rows, columns and depths are ints.
 inline constexpr int64_t kMostExtent = 1 << 30;
+
+// How much a multiprocessor has to do in `launch_narrow`, in trips to the cache.
+template <class T>
+float narrow_trips(int64_t m, int64_t k, int64_t n);
+// Any row length, for a few trips.
+template <class T>
+void launch_narrow(const Problem<T>& p, const Cuda& gpu);
 
 // The rows of both operands must start at multiples of 16 bytes.
 inline constexpr int kFewRows = 16;
@@ -47,6 +48,8 @@ struct Pitches {
 };
 template <Half T>
 void launch_direct(const Problem<T>& p, Pitches pitches, const Cuda& gpu);
+template <Half T>
+void launch_persistent(const Problem<T>& p, Pitches pitches, const Cuda& gpu);
 
 // Any alignment. The scratch holds 2 bytes for each of these halves, or 6 for each float.
 inline constexpr int kLeastGatheredDepth = 8;

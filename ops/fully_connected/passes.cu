@@ -1,4 +1,5 @@
 // Passes before and after a product, for kernels that cannot do the whole job.
+#include <opweld/ops/fully_connected/activate.cuh>
 #include <opweld/ops/fully_connected/launches.cuh>
 #include <opweld/ops/launch.cuh>
 #include <opweld/ops/ptx.cuh>
@@ -87,26 +88,30 @@ __global__ void pad(const Padding first, unsigned for_first, const Padding secon
   }
 }
 
-// A warp finishes this many elements of a row at a time.
-constexpr int kFinishedSpan = 128;
+template <class T, int kCount>
+struct alignas(kCount * sizeof(T) < 16 ? kCount * sizeof(T) : 16) Run {
+  T items[kCount];
+};
 
-template <class T, class Sum>
-__global__ void finish(const Problem<T> p, const Sum* sums, int64_t pitch) {
+// A warp takes a span of a row, and a lane kCount neighbours.
+template <class T, class Sum, int kCount>
+__global__ void finish(const Problem<T> p, const Sum* sums, int64_t pitch, unsigned spans) {
   ptx::let_next_kernel_start();
+  const int64_t column = (blockIdx.x % spans * 32 + threadIdx.x % 32) * int64_t{kCount};
+  if (p.bias != nullptr && column < p.n) ptx::prefetch_to_l2(p.bias + column);
   ptx::wait_for_earlier_kernel();
-  const int64_t across = ceil_div(p.n, kFinishedSpan);
-  for (int64_t span = cuda::first_index() / 32; span < p.m * across;
-       span += cuda::index_step() / 32) {
-    const int64_t row = span / across, first = span % across * kFinishedSpan + threadIdx.x % 32;
-    float values[kFinishedSpan / 32];
+  if (const int64_t row = int64_t{blockIdx.x / spans} * kWarps + threadIdx.x / 32;
+      row < p.m && column < p.n) {
+    const auto from = *reinterpret_cast<const Run<Sum, kCount>*>(sums + row * pitch + column);
+    Run<T, kCount> run{};
+    if (p.bias != nullptr) run = *reinterpret_cast<const Run<T, kCount>*>(p.bias + column);
+    float values[1][kCount], bias[kCount];
 #pragma unroll
-    for (int i = 0; i < kFinishedSpan / 32; ++i) {
-      if (first + 32 * i < p.n) values[i] = sums[row * pitch + first + 32 * i];
-    }
+    for (int j = 0; j < kCount; ++j) values[0][j] = from.items[j], bias[j] = run.items[j];
+    add_and_activate<T>(values, bias, p.activation);
 #pragma unroll
-    for (int i = 0; i < kFinishedSpan / 32; ++i) {
-      if (first + 32 * i < p.n) p.finish(row, first + 32 * i, values[i]);
-    }
+    for (int j = 0; j < kCount; ++j) run.items[j] = values[0][j];
+    *reinterpret_cast<Run<T, kCount>*>(p.y + row * p.n + column) = run;
   }
 }
 
@@ -121,8 +126,12 @@ void launch_padding(const Padding& first, const Padding& second, const Cuda& gpu
 
 template <class T, class Sum>
 void launch_finish(const Problem<T>& p, const Sum* sums, int64_t pitch, const Cuda& gpu) {
-  const unsigned blocks = cuda::blocks_for(p.m * ceil_div(p.n, kFinishedSpan), kWarps);
-  cuda::launch<finish<T, Sum>>({blocks, kThreads}, gpu, p, sums, pitch);
+  const auto in_runs = [&]<int kCount>() {
+    const unsigned spans = ceil_div(p.n, 32 * kCount), blocks = spans * ceil_div(p.m, kWarps);
+    cuda::launch<finish<T, Sum, kCount>>({blocks, kThreads}, gpu, p, sums, pitch, spans);
+  };
+  if (p.n % kChunk == 0) return in_runs.template operator()<kChunk>();
+  in_runs.template operator()<1>();
 }
 
 template void launch_finish(const Problem<float>&, const float*, int64_t, const Cuda&);

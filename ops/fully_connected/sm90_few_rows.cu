@@ -4,6 +4,8 @@
 // streams its weights through shared memory in whole lines, in either layout. The partial sums are
 // then added in a fixed order.
 #include <algorithm>
+#include <opweld/ops/fully_connected/activate.cuh>
+#include <opweld/ops/fully_connected/launches.cuh>
 #include <opweld/ops/fully_connected/sm90_tiling.cuh>
 #include <opweld/ops/launch.cuh>
 #include <opweld/ops/ptx.cuh>
@@ -17,9 +19,9 @@ constexpr int kTeam = 128;  // threads
 constexpr int kTeams = 2;
 constexpr int kThreads = kTeams * kTeam;
 constexpr int kLine = 8;  // chunks of 16 bytes
-// As many as leave room for a block of the next kernel.
-constexpr int kStages = 5;
-constexpr int kSharedBytes = kStages * kTeams * (kColumns + kRows) * kLine * 16;
+// The most leave room for a block of the next kernel.
+constexpr int kFewStages = 3, kManyStages = 5;
+constexpr int kStageBytes = kTeams * (kColumns + kRows) * kLine * 16;
 
 template <class T>
 constexpr int kChunk = 16 / sizeof(T);
@@ -222,7 +224,7 @@ class Exchange {
   }
 
   template <class T>
-  __device__ void finish(const Problem<T>& p, int64_t left) {
+  __device__ void finish(const Problem<T>& p, int64_t left, const float* bias) {
     if (blocks() > 1) {
       arrived_.wait(0);
     } else {
@@ -231,13 +233,13 @@ class Exchange {
     for (int slot = threadIdx.x / (4 * kRows); slot * blocks() + rank() < kQuads;
          slot += kThreads / (4 * kRows)) {
       const int row = threadIdx.x / 4 % kRows;
-      const int64_t column = left + 4 * (slot * blocks() + rank()) + threadIdx.x % 4;
-      if (row >= p.m || column >= p.n) return;
+      const int column = 4 * (slot * blocks() + rank()) + threadIdx.x % 4;
+      if (row >= p.m || left + column >= p.n) return;
       const float* parts = &inbox_[row][slot * blocks()].x + threadIdx.x % 4;
       float sum = 0;
 #pragma unroll
       for (int from = 0; from < kMostBlocks; ++from) sum += from < blocks() ? parts[4 * from] : 0;
-      p.finish(row, column, sum);
+      p.y[row * p.n + left + column] = add_and_activate<T>(sum, bias[column], p.activation);
     }
   }
 
@@ -260,26 +262,28 @@ class Exchange {
 
 #endif
 
+struct Schedule {
+  int steps;  // of the whole sum
+  int stages;
+  int ahead;  // steps that are prefetched
+};
+
 template <class T, bool kTransposed, int kUsed>
 __global__ void __launch_bounds__(kThreads, 2)
-    stream_weights(const __grid_constant__ Problem<T> p, int all_steps) {
+    stream_weights(const __grid_constant__ Problem<T> p, const Schedule schedule) {
 #if __CUDA_ARCH__ >= 900
-  constexpr int kAhead = 4;           // steps that are prefetched while the earlier kernel ends
-  constexpr int kLead = kStages - 1;  // steps that are left after the last request
   using TeamSums = Sums<T, kTransposed, kUsed>;
-  union Shared {
-    Stage<T, kTransposed> stages[kStages][kTeams];
-    Partial partials[kTeams * TeamSums::kPartials];
-  };
-  static_assert(sizeof(Shared) == kSharedBytes);
+  static_assert(kTeams * sizeof(Stage<T, kTransposed>) == kStageBytes);
   extern __shared__ __align__(128) std::byte memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  auto* const stages = reinterpret_cast<Stage<T, kTransposed>(*)[kTeams]>(memory);
+  auto* const partials = reinterpret_cast<Partial*>(memory);  // once the stages are done with
   __shared__ Exchange exchange;
+  __shared__ float bias[kColumns];
 
   const int team = threadIdx.x / kTeam, rows = static_cast<int>(p.m);
   const int64_t left = int64_t{__clusterIdx().x} * kColumns;
-  const int first = Exchange::rank() * all_steps / Exchange::blocks();
-  const int steps = (Exchange::rank() + 1) * all_steps / Exchange::blocks() - first;
+  const int first = Exchange::rank() * schedule.steps / Exchange::blocks();
+  const int steps = (Exchange::rank() + 1) * schedule.steps / Exchange::blocks() - first;
   const int begin = first * kStep<T> + team * kDepth<T>;
   const int depth = ::min(static_cast<int>(p.k) - begin, steps * kStep<T>);
   Reader<T, kTransposed, kColumns> weights(
@@ -287,60 +291,89 @@ __global__ void __launch_bounds__(kThreads, 2)
       static_cast<int>(p.n - left), depth);
   Reader<T, true, kRows> x(p.x + begin, p.k, rows, depth);
   // A group is committed even past the end, so that groups can be counted.
-  const auto request = [&](int step) {
+  const auto request = [&](int step, int slot) {
     if (step < steps) {
-      auto& stage = shared.stages[static_cast<unsigned>(step) % kStages][team];
-      weights.request(stage.weights, step);
-      x.request(stage.x, step);
+      weights.request(stages[slot][team].weights, step);
+      x.request(stages[slot][team].x, step);
     }
     ptx::commit_copies();
   };
+  const bool biased = p.bias != nullptr && threadIdx.x < kColumns && left + threadIdx.x < p.n;
 
   exchange.open();
-  for (int step = 0; step < kAhead; ++step) weights.prefetch(step);
-  if (p.bias != nullptr && threadIdx.x < kColumns && left + threadIdx.x < p.n) {
-    ptx::prefetch_to_l2(p.bias + left + threadIdx.x);
+#pragma unroll 1
+  for (int step = 0; step < schedule.ahead && blockIdx.x < kFirstBlocks; ++step) {
+    weights.prefetch(step);
+    if (left == 0) x.prefetch(step);
   }
+  if (biased) ptx::prefetch_to_l2(p.bias + left + threadIdx.x);
 
   ptx::wait_for_earlier_kernel();
 
+  const int lead = schedule.stages - 1;  // steps that are requested before they are needed
 #pragma unroll
-  for (int step = 0; step < kStages - 1; ++step) request(step);
-  TeamSums sums;
-  for (int step = 0; step < steps; ++step) {
-    // Not sooner, so that the next kernel's prefetches use the memory's idle time between the two.
-    if (step == ::max(steps - kLead, 0)) ptx::let_next_kernel_start();
-    ptx::wait_for_copies<kStages - 2>();
-    __syncthreads();
-    request(step + kStages - 1);
-    sums.add(shared.stages[static_cast<unsigned>(step) % kStages][team]);
+  for (int step = 0; step < kManyStages - 1; ++step) {
+    if (step < lead) request(step, step);
   }
+  const T offset = biased ? p.bias[left + threadIdx.x] : T{0};
+  TeamSums sums;
+  for (int step = 0, slot = 0, free = lead; step < steps; ++step) {
+    // Not sooner, so that the next kernel's prefetches use the memory's idle time between the two.
+    if (step == ::max(steps - (kManyStages - 1), 0)) ptx::let_next_kernel_start();
+    if (schedule.stages == kFewStages) {
+      ptx::wait_for_copies<kFewStages - 2>();
+    } else {
+      ptx::wait_for_copies<kManyStages - 2>();
+    }
+    __syncthreads();
+    request(step + lead, free);
+    sums.add(stages[slot][team]);
+    free = slot;
+    slot = slot == lead ? 0 : slot + 1;
+  }
+  if (threadIdx.x < kColumns) bias[threadIdx.x] = offset;
   __syncthreads();
-  sums.store(shared.partials + team * TeamSums::kPartials, rows);
+  sums.store(partials + team * TeamSums::kPartials, rows);
   __syncthreads();
-  exchange.send<kTeams * TeamSums::kPartials>(shared.partials, rows);
-  exchange.finish(p, left);
+  exchange.send<kTeams * TeamSums::kPartials>(partials, rows);
+  exchange.finish(p, left, bias);
 #endif
+}
+
+// A step of floats takes about as long as its loads, so the busiest multiprocessor sets the time.
+// The figures are microseconds on an H100.
+int blocks_for_floats(const Problem<float>& p, int64_t clusters, int64_t steps) {
+  const float step = p.m > 8 ? 0.6F : p.m > 4 ? 0.5F : 0.33F;
+  const auto time = [&](int blocks) {
+    const int64_t turns = ceil_div(clusters, resident_clusters(blocks));
+    const auto each = static_cast<float>(ceil_div(steps, blocks)), load = static_cast<float>(turns);
+    const float arithmetic = load * each * step * (turns > 1 ? 0.7F : 1);
+    return std::max(arithmetic, 2 * ideal_time({1, p.k, p.n})) + 1.1F * load + 0.048F * each;
+  };
+  int best = 1;
+  for (int blocks = 2; blocks <= std::min<int64_t>(kMostBlocks, steps); ++blocks) {
+    if (resident_clusters(blocks) > 0 && time(blocks) < time(best)) best = blocks;
+  }
+  return best;
 }
 
 template <class T, bool kTransposed, int kUsed>
 void launch_clusters(const Problem<T>& p, const Cuda& gpu) {
   constexpr auto kKernel = stream_weights<T, kTransposed, kUsed>;
-  allow_shared_bytes<kKernel>(kSharedBytes);
+  cuda::allow_shared_bytes<kKernel>(kManyStages * kStageBytes);
   const int64_t clusters = ceil_div(p.n, kColumns), steps = ceil_div(p.k, kStep<T>);
-  const auto most_blocks = [&](int per_multiprocessor) {
-    auto blocks = static_cast<int>(std::min<int64_t>(kMostBlocks, steps));
-    while (blocks > 1 && per_multiprocessor * resident_clusters(blocks) < clusters) --blocks;
-    return static_cast<unsigned>(blocks);
-  };
-  // One block for each multiprocessor leaves room for the next kernel. But many rows of floats need
-  // the warps of two, if the sums are long and most multiprocessors get two.
-  const unsigned paired = most_blocks(2);
-  const bool pairs = !Half<T> && p.m > 6 && steps >= 16 * paired &&
-                     2 * clusters * paired > 3 * cuda::multiprocessors();
-  const unsigned blocks = pairs ? paired : most_blocks(1);
-  cuda::launch<kKernel>({static_cast<unsigned>(clusters * blocks), kThreads, kSharedBytes, blocks},
-                        gpu, p, static_cast<int>(steps));
+  unsigned blocks = most_blocks(clusters, steps);
+  if constexpr (!Half<T>) blocks = blocks_for_floats(p, clusters, steps);
+  // With two or three blocks on each multiprocessor, enough bytes are on their way.
+  const bool crowded =
+      clusters > resident_clusters(blocks) && clusters * blocks <= 2 * kFirstBlocks;
+  const Schedule schedule{static_cast<int>(steps), crowded ? kFewStages : kManyStages,
+                          steps_ahead(clusters * blocks)};
+  const size_t bytes = std::max<size_t>(schedule.stages * kStageBytes,
+                                        kTeams * (Half<T> ? 1 : kLine) * kRows * kColumns * 4);
+  cuda::launch<kKernel>(
+      {static_cast<unsigned>(clusters * blocks), kThreads, bytes, blocks == 1 ? 0 : blocks}, gpu, p,
+      schedule);
 }
 
 template <class T, int kUsed>

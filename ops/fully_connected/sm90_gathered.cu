@@ -16,7 +16,7 @@ namespace opweld::fc {
 namespace {
 
 template <class T>
-constexpr int kMostPairedRows = Half<T> ? 64 : 32;
+constexpr int kMostPairedRows = Half<T> ? tiles::kMostPairedGathered : tiles::kMostPairedSplit;
 
 // One step of an operand of T, as the tensor cores get it.
 template <class T>
@@ -155,7 +155,9 @@ struct Gathered {
     for (const CUtensorMap& map : maps) ptx::prefetch_map(&map);
   }
 
+  // Not the smaller operand, which the earlier kernel is writing.
   __device__ void prefetch(const tiles::Share& share, int step) const {
+    if (share.row != 0) return;
     for (const CUtensorMap& map : maps) ptx::prefetch_box(&map, corner(share, step));
   }
 
@@ -265,9 +267,9 @@ void launch_gathered(const Problem<T>& p, const Cuda& gpu) {
   const bool swapped = p.m > p.n;
   if (swapped) std::swap(small, large);
 
-  const tiles::Work work{small.extent, large.extent, ceil_div(p.k, Step<T>::kDepth)};
-  const auto blocks =
-      static_cast<unsigned>(ceil_div(work.steps * ceil_div(work.rows, 8), kPreparingWarps));
+  const Shape work{small.extent, p.k, large.extent};
+  const int64_t steps = ceil_div(p.k, Step<T>::kDepth);
+  const auto blocks = static_cast<unsigned>(ceil_div(steps * ceil_div(work.m, 8), kPreparingWarps));
   auto* const prepared = gpu.scratch<std::byte>();
   const cuda::Launch shape{blocks, 32 * kPreparingWarps};
   if (small.depth_last) {
@@ -276,21 +278,18 @@ void launch_gathered(const Problem<T>& p, const Cuda& gpu) {
     cuda::launch<prepare<T, false>>(shape, gpu, small, large.depth_last, prepared);
   }
 
-  const auto run = [&](auto rows, tiles::Tiling tiling) {
+  const tiles::Tiling tiling = Half<T> ? tiles::gathered_tiling(work) : tiles::split_tiling(work);
+  const auto run = [&](auto rows) {
     if (large.depth_last) {
-      tiles::launch(Gathered<T, rows, true>(large, prepared, work.rows), p, swapped, tiling, gpu);
+      tiles::launch(Gathered<T, rows, true>(large, prepared, work.m), p, swapped, tiling, gpu);
     } else {
-      tiles::launch(Gathered<T, rows, false>(large, prepared, work.rows), p, swapped, tiling, gpu);
+      tiles::launch(Gathered<T, rows, false>(large, prepared, work.m), p, swapped, tiling, gpu);
     }
   };
   if constexpr (Half<T>) {
-    constexpr tiles::Costs kCosts{
-        0.3F, 0.25F, 0.0016F, 0.43F, 0.008F, 0.4F, 0.012F, kMostPairedRows<T>, 0};
-    tiles::with_tiling<16, 32, 64, 128>(work, kCosts, run);
+    tiles::with_height(tiles::kGatheredHeights, tiling, run);
   } else {
-    constexpr tiles::Costs kCosts{
-        0.56F, 0.223F, 0.0046F, 0.76F, 0.0113F, 0.58F, 0.0257F, kMostPairedRows<T>, 0};
-    tiles::with_tiling<16, 32, 48, 64, 80, 96, 112, 128>(work, kCosts, run);
+    tiles::with_height(tiles::kSplitHeights, tiling, run);
   }
 }
 

@@ -1,13 +1,12 @@
 // From a tile's sums in shared memory to y.
 #pragma once
 
-#include <opweld/ops/fully_connected/problem.hpp>
-#include <opweld/ops/ptx.cuh>
+#include <opweld/ops/fully_connected/activate.cuh>
+#include <opweld/ops/fully_connected/sm90_stages.cuh>
 
 namespace opweld::fc::tiles {
 
-constexpr int kWorkers = 256;  // threads
-constexpr int kPad = 4;        // floats after each row of sums
+constexpr int kPad = 4;  // floats after each row of sums
 // Floats are scaled, so that even a subnormal's last bit is within bfloat16's range.
 constexpr float kScale = 0x1p16F;
 
@@ -35,37 +34,6 @@ __device__ inline void unscale(float (&sums)[4], const Problem<float>& p, int ro
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     if (!isfinite(sums[i])) sums[i] = sum_in_double(p, row, column + i * apart);
-  }
-}
-
-// The exact form, in a third of erfc's instructions. The normal distribution's tail is exp(-v^2 /
-// 2) times a smooth function, to which the polynomial was fitted within 4e-7 of its value.
-__device__ inline float gelu_for_halves(float v) {
-  const float t = ptx::reciprocal(fmaf(fabsf(v), 0.3015625F, 1));
-  float smooth = 0.0363098681F;
-  for (const float next : {-0.157171726F, 0.201937422F, -0.0505061671F, 0.127095401F, 0.100749552F,
-                           0.121330723F, 0.120254867F}) {
-    smooth = fmaf(smooth, t, next);
-  }
-  const float tail = smooth * t * ptx::power_of_two(v * v * -0.72134752F);
-  return v * (v < 0 ? tail : 1 - tail);
-}
-
-template <class T, int kRows>
-__device__ void add_and_activate(float (&sums)[kRows][4], const float (&bias)[4],
-                                 Activation activation) {
-  const auto apply = [&](auto function) {
-#pragma unroll
-    for (int i = 0; i < 4 * kRows; ++i) {
-      sums[i / 4][i % 4] = function(sums[i / 4][i % 4] + bias[i % 4]);
-    }
-  };
-  if (activation == Activation::None) {
-    apply([](float v) { return v; });
-  } else if (activation == Activation::Relu) {
-    apply([](float v) { return activate(v, Activation::Relu); });
-  } else {
-    apply([](float v) { return Half<T> ? gelu_for_halves(v) : activate(v, Activation::Gelu); });
   }
 }
 
@@ -97,7 +65,8 @@ struct Sums {
   // A warp takes every eighth row, and a lane four columns: neighbours if y is `kAligned` for that,
   // else 32 apart.
   template <bool kAligned, class T>
-  __device__ void finish(const Problem<T>& p, ptx::Barrier& arrived) const {
+  __device__ void finish(const Problem<T>& p, const float (&offsets)[kColumns],
+                         ptx::Barrier& arrived) const {
     constexpr int kApart = kAligned ? 1 : 32;
     constexpr int kTogether = Half<T> ? 4 : 2;  // rows
     const int column = threadIdx.x % 32 * (kAligned ? 4 : 1);
@@ -105,9 +74,7 @@ struct Sums {
     const auto inside = [&](int i) { return (kAligned ? 0 : i * kApart) < room; };
     float bias[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      bias[i] = p.bias != nullptr && inside(i) ? float{p.bias[left + column + i * kApart]} : 0;
-    }
+    for (int i = 0; i < 4; ++i) bias[i] = offsets[column + i * kApart];
     if (others() > 0) collect(arrived);
     if (room <= 0) return;
 

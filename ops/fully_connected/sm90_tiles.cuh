@@ -12,31 +12,19 @@
 #pragma once
 
 #include <opweld/ops/fully_connected/sm90_sums.cuh>
-#include <opweld/ops/fully_connected/sm90_tiling.cuh>
 #include <opweld/ops/fully_connected/wgmma.cuh>
 #include <opweld/ops/launch.cuh>
-#include <opweld/ops/tensor_map.cuh>
 
 namespace opweld::fc::tiles {
 
 constexpr int kThreads = kWorkers + 32;
-constexpr int kMostStages = 12;
-
-template <class T>
-CUtensorMap matrix_map(const T* data, int64_t height, int64_t width, int64_t pitch,
-                       unsigned box_height, unsigned box_width, CUtensorMapSwizzle swizzle) {
-  const auto size = [](int64_t value) { return static_cast<cuuint64_t>(value); };
-  return cuda::tensor_map<3>(
-      data, Half<T> ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32,
-      {size(width), size(height), 1}, {pitch * sizeof(T), pitch * sizeof(T)},
-      {box_width, box_height, 1}, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
-}
 
 struct Schedule {
   int row_tiles, column_tiles;
   int steps, steps_each;  // of the whole sum, and of a block
   int rows_each;          // of y, that a block finishes
   int stages;
+  int ahead;  // steps that are prefetched
   int inbox;  // its offset in shared memory
   // Whether the operands have changed places, so that a tile's rows are columns of y.
   bool swapped;
@@ -45,35 +33,6 @@ struct Schedule {
 // A block's work: its tile's first row and column, and its steps.
 struct Share {
   int row, column, begin, end;
-};
-
-struct Barriers {
-  ptx::Barrier full[kMostStages], empty[kMostStages], inbox;
-};
-
-// The stages in shared memory, as one thread walks through them.
-class Ring {
- public:
-  __device__ Ring(std::byte* memory, int stage_bytes, int stages, Barriers& barriers)
-      : memory_(memory), stage_bytes_(stage_bytes), stages_(stages), barriers_(barriers) {}
-
-  __device__ std::byte* stage() const { return memory_ + slot_ * stage_bytes_; }
-  __device__ ptx::Barrier& full() const { return barriers_.full[slot_]; }
-  __device__ void wait_until_full() const { full().wait(round_); }
-  __device__ void wait_until_empty() const {
-    if (round_ > 0) barriers_.empty[slot_].wait(round_ - 1);
-  }
-  __device__ void advance() {
-    previous_ = slot_;
-    if (++slot_ == stages_) slot_ = 0, ++round_;
-  }
-  __device__ void release_previous() const { barriers_.empty[previous_].arrive(); }
-
- private:
-  std::byte* memory_;
-  int stage_bytes_, stages_;
-  Barriers& barriers_;
-  int slot_ = 0, previous_ = 0, round_ = 0;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -92,12 +51,11 @@ __device__ inline Share share_of(const Schedule& schedule, int rows) {
 
 // While the earlier kernel ends. Later blocks do not start that soon.
 template <class Feed>
-__device__ void prefetch_steps(const Feed& feed, const Share& share) {
-  constexpr int kAhead = 4, kFirstBlocks = 264;
+__device__ void prefetch_steps(const Feed& feed, const Share& share, int ahead) {
   feed.prefetch_maps();
-  if (blockIdx.x >= kFirstBlocks || share.row != 0) return;
+  if (blockIdx.x >= kFirstBlocks) return;
 #pragma unroll 1
-  for (int step = share.begin; step < ::min(share.begin + kAhead, share.end); ++step) {
+  for (int step = share.begin; step < ::min(share.begin + ahead, share.end); ++step) {
     feed.prefetch(share, step);
   }
 }
@@ -140,6 +98,8 @@ __global__ void __launch_bounds__(kThreads, Feed::kResident)
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) std::byte memory[];
   __shared__ Barriers barriers;
+  __shared__ ptx::Barrier inbox;
+  __shared__ float bias[kColumns];
   const Share share = share_of(schedule, Feed::kRows);
   Ring ring(memory, Feed::kStageBytes, schedule.stages, barriers);
   const bool swapped = Feed::kPermuted && schedule.swapped;
@@ -157,13 +117,13 @@ __global__ void __launch_bounds__(kThreads, Feed::kResident)
   if (threadIdx.x < schedule.stages) {
     barriers.full[threadIdx.x].initialise(1);
     barriers.empty[threadIdx.x].initialise(kWorkers);
-    if (threadIdx.x == 0) barriers.inbox.initialise(1), sums.expect(barriers.inbox);
+    if (threadIdx.x == 0) inbox.initialise(1), sums.expect(inbox);
     ptx::fence_before_copies();
   }
-  if (threadIdx.x == kWorkers) prefetch_steps(feed, share);
-  if (p.bias != nullptr && threadIdx.x < sums.width && sums.left + threadIdx.x < p.n) {
-    ptx::prefetch_to_l2(p.bias + sums.left + threadIdx.x);
-  }
+  if (threadIdx.x == kWorkers) prefetch_steps(feed, share, schedule.ahead);
+  const bool biased =
+      p.bias != nullptr && threadIdx.x < sums.width && sums.left + threadIdx.x < p.n;
+  if (biased) ptx::prefetch_to_l2(p.bias + sums.left + threadIdx.x);
   __syncthreads();
   if (shares) ptx::announce_barriers();
   ptx::wait_for_earlier_kernel();
@@ -176,6 +136,8 @@ __global__ void __launch_bounds__(kThreads, Feed::kResident)
     ptx::wait_for_cluster();
     ptx::arrive_in_cluster();
   } else {
+    if (threadIdx.x < kColumns)
+      bias[threadIdx.x] = biased ? float{p.bias[sums.left + threadIdx.x]} : 0;
     float mine[Feed::kRows / 2] = {};
     feed.multiply(ring, share.end - share.begin, mine);
     ptx::sync_some<kWorkers>();  // The sums take the place of the stages.
@@ -186,13 +148,13 @@ __global__ void __launch_bounds__(kThreads, Feed::kResident)
     }
     ptx::sync_some<kWorkers>();
     if (threadIdx.x % 32 == 0 && threadIdx.x / 32 < sums.others()) {
-      sums.send(threadIdx.x / 32, barriers.inbox);
+      sums.send(threadIdx.x / 32, inbox);
     }
     __syncwarp();
     if (p.n % 4 == 0 && reinterpret_cast<uintptr_t>(p.y) % (4 * sizeof(T)) == 0) {
-      sums.template finish<true>(p, barriers.inbox);
+      sums.template finish<true>(p, bias, inbox);
     } else {
-      sums.template finish<false>(p, barriers.inbox);
+      sums.template finish<false>(p, bias, inbox);
     }
     __syncwarp();
   }
@@ -203,32 +165,27 @@ __global__ void __launch_bounds__(kThreads, Feed::kResident)
 template <class Feed, class T>
 void launch(const Feed& feed, const Problem<T>& p, bool swapped, Tiling tiling, const Cuda& gpu) {
   constexpr auto kKernel = tile<Feed, T>;
-  allow_shared_bytes<kKernel>(kWholeSharedBytes);
+  cuda::allow_shared_bytes<kKernel>(kWholeSharedBytes);
   const int steps = static_cast<int>(ceil_div(p.k, Feed::kDepth));
   const int height = static_cast<int>(std::min<int64_t>(swapped ? kColumns : Feed::kRows, p.m));
   const int rows_each = static_cast<int>(ceil_div(height, tiling.blocks));
   const int row_bytes = ((swapped ? Feed::kRows : kColumns) + kPad) * sizeof(float);
   const int inbox_bytes = (tiling.blocks - 1) * rows_each * row_bytes;
-  const int room = tiling.roomy ? kWholeSharedBytes : kHalfSharedBytes;
-  const int stages = std::min((room - inbox_bytes) / Feed::kStageBytes, kMostStages);
+  const int stages =
+      std::min((tiling.shared_bytes - inbox_bytes) / Feed::kStageBytes, tiling.most_stages);
+  const int column_tiles = static_cast<int>(ceil_div(swapped ? p.m : p.n, kColumns));
   const Schedule schedule{.row_tiles = static_cast<int>(ceil_div(swapped ? p.n : p.m, Feed::kRows)),
-                          .column_tiles = static_cast<int>(ceil_div(swapped ? p.m : p.n, kColumns)),
+                          .column_tiles = column_tiles,
                           .steps = steps,
                           .steps_each = static_cast<int>(ceil_div(steps, tiling.blocks)),
                           .rows_each = rows_each,
                           .stages = stages,
+                          .ahead = steps_ahead(int64_t{column_tiles} * tiling.blocks),
                           .inbox = stages * Feed::kStageBytes,
                           .swapped = swapped};
-  const size_t bytes = schedule.inbox + inbox_bytes;
+  const size_t bytes = tiling.shared_bytes;
   const unsigned blocks = tiling.blocks, all = schedule.row_tiles * schedule.column_tiles * blocks;
   cuda::launch<kKernel>({all, kThreads, bytes, blocks == 1 ? 0 : blocks}, gpu, feed, p, schedule);
-}
-
-// Chooses among tiles of kRows rows, and calls `run` with that number as a constant.
-template <int... kRows, class Run>
-void with_tiling(const Work& work, const Costs& costs, Run run) {
-  const Tiling tiling = choose_tiling(work, costs, {kRows...});
-  ((tiling.rows == kRows ? run(std::integral_constant<int, kRows>{}, tiling) : void()), ...);
 }
 
 }  // namespace opweld::fc::tiles

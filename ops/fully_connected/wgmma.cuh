@@ -41,7 +41,6 @@ __device__ inline void pin(float (&sums)[kCount]) {
 }
 
 // The sums' names in the instruction, and their operands.
-// clang-format off
 #define OPWELD_NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define OPWELD_NAMES_16 OPWELD_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define OPWELD_NAMES_24 OPWELD_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
@@ -50,15 +49,14 @@ __device__ inline void pin(float (&sums)[kCount]) {
 #define OPWELD_NAMES_48 OPWELD_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define OPWELD_NAMES_56 OPWELD_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
 #define OPWELD_NAMES_64 OPWELD_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define OPWELD_NAMES_96 OPWELD_NAMES_64 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74" \
-  ", %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85" \
-  ", %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define OPWELD_NAMES_128 OPWELD_NAMES_96 \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106" \
-  ", %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117" \
-  ", %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-// clang-format on
+#define OPWELD_NAMES_72 OPWELD_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define OPWELD_NAMES_80 OPWELD_NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define OPWELD_NAMES_88 OPWELD_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define OPWELD_NAMES_96 OPWELD_NAMES_88 ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define OPWELD_NAMES_104 OPWELD_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103"
+#define OPWELD_NAMES_112 OPWELD_NAMES_104 ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define OPWELD_NAMES_120 OPWELD_NAMES_112 ", %112, %113, %114, %115, %116, %117, %118, %119"
+#define OPWELD_NAMES_128 OPWELD_NAMES_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
 #define OPWELD_FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define OPWELD_EIGHT(i) OPWELD_FOUR(i), OPWELD_FOUR(i + 4)
 #define OPWELD_SUMS_8 OPWELD_EIGHT(0)
@@ -69,10 +67,14 @@ __device__ inline void pin(float (&sums)[kCount]) {
 #define OPWELD_SUMS_48 OPWELD_SUMS_40, OPWELD_EIGHT(40)
 #define OPWELD_SUMS_56 OPWELD_SUMS_48, OPWELD_EIGHT(48)
 #define OPWELD_SUMS_64 OPWELD_SUMS_56, OPWELD_EIGHT(56)
-#define OPWELD_SUMS_96 \
-  OPWELD_SUMS_64, OPWELD_EIGHT(64), OPWELD_EIGHT(72), OPWELD_EIGHT(80), OPWELD_EIGHT(88)
-#define OPWELD_SUMS_128 \
-  OPWELD_SUMS_96, OPWELD_EIGHT(96), OPWELD_EIGHT(104), OPWELD_EIGHT(112), OPWELD_EIGHT(120)
+#define OPWELD_SUMS_72 OPWELD_SUMS_64, OPWELD_EIGHT(64)
+#define OPWELD_SUMS_80 OPWELD_SUMS_72, OPWELD_EIGHT(72)
+#define OPWELD_SUMS_88 OPWELD_SUMS_80, OPWELD_EIGHT(80)
+#define OPWELD_SUMS_96 OPWELD_SUMS_88, OPWELD_EIGHT(88)
+#define OPWELD_SUMS_104 OPWELD_SUMS_96, OPWELD_EIGHT(96)
+#define OPWELD_SUMS_112 OPWELD_SUMS_104, OPWELD_EIGHT(104)
+#define OPWELD_SUMS_120 OPWELD_SUMS_112, OPWELD_EIGHT(112)
+#define OPWELD_SUMS_128 OPWELD_SUMS_120, OPWELD_EIGHT(120)
 
 #define OPWELD_WGMMA(n, count, type, rest, ...)                                \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
@@ -109,7 +111,13 @@ OPWELD_MULTIPLY(80, 40, 40, 41, 42, 43, 44, 45)
 OPWELD_MULTIPLY(96, 48, 48, 49, 50, 51, 52, 53)
 OPWELD_MULTIPLY(112, 56, 56, 57, 58, 59, 60, 61)
 OPWELD_MULTIPLY(128, 64, 64, 65, 66, 67, 68, 69)
+OPWELD_MULTIPLY(144, 72, 72, 73, 74, 75, 76, 77)
+OPWELD_MULTIPLY(160, 80, 80, 81, 82, 83, 84, 85)
+OPWELD_MULTIPLY(176, 88, 88, 89, 90, 91, 92, 93)
 OPWELD_MULTIPLY(192, 96, 96, 97, 98, 99, 100, 101)
+OPWELD_MULTIPLY(208, 104, 104, 105, 106, 107, 108, 109)
+OPWELD_MULTIPLY(224, 112, 112, 113, 114, 115, 116, 117)
+OPWELD_MULTIPLY(240, 120, 120, 121, 122, 123, 124, 125)
 OPWELD_MULTIPLY(256, 128, 128, 129, 130, 131, 132, 133)
 
 }  // namespace opweld::wgmma

@@ -21,11 +21,13 @@ types = pytest.mark.parametrize("dtype", [torch.float32, *HALVES], ids=str)
 # Rows, K and N that reach every kernel, with and without a split of the sum.
 SHAPES = [
     (5, 1096, 136),
+    (5, 2056, 760),
     (5, 1096, 4099),
     (40, 75, 77),
     (40, 1080, 264),
     (300, 523, 141),
     (300, 264, 1000),
+    (2100, 72, 4099),
 ]
 
 
@@ -76,6 +78,22 @@ def test_random_shapes_alignments_and_constants(dtype):
         terms = x.abs() @ weight.abs() + bias.abs()
         allowed = torch.finfo(dtype).eps / 2 * expected.abs() + 8 * 2.0**-23 * terms + 2.0**-24
         assert ((y - expected).abs() <= allowed).all(), (m, k, n, options)
+
+
+@layouts
+def test_persistent_tiles_of_every_height(transposed):
+    """Whole numbers, so the sums are exact. Most blocks take several tiles."""
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs Hopper")
+    operator = opweld.ops.fully_connected
+    persistent = [kernel.name for kernel in operator.schema.kernels].index("persistent")
+    bound = operator.bind(transposed=transposed, activation="relu")
+    for m in [*range(32, 600, 13), 9001, 40003]:
+        for columns in [16896, 16904] if m < 600 else [8, 264]:
+            n = columns + m % 8 * transposed  # every alignment of y's rows
+            x, weight, bias = (t.round() for t in normal(torch.float16, m, 16, n))
+            y = bound(x, weight.T.contiguous() if transposed else weight, bias, kernel=persistent)
+            assert torch.equal(y, torch.relu(x.float() @ weight.float() + bias).half()), (m, n)
 
 
 @layouts
@@ -167,7 +185,7 @@ def test_values_that_are_not_finite_reach_only_their_own_sums(dtype, transposed)
 @layouts
 def test_a_chain_of_overlapping_launches_gives_the_same_bits(dtype, transposed):
     """Each launch reads what the one before wrote over NaN: as x, and then as the weight."""
-    for m, k in [(8, 1096), (40, 1080), (40, 523), (300, 523), (600, 1024)]:
+    for m, k in [(8, 1096), (40, 1080), (40, 523), (300, 523), (600, 1024), (3, 520), (9000, 264)]:
         x, weight, _ = normal(dtype, m, k, k)
         weight /= k**0.5
 
@@ -214,14 +232,22 @@ def test_compute_sanitizer(tool):
     calls = []
     for transposed in False, True:
         for dtype in "float16", "float32":
-            calls += [call(dtype, shape, transposed) for shape in SHAPES]
+            calls += [call(dtype, shape, transposed) for shape in SHAPES[:-1]]
             calls += [call(dtype, (40, 75, 77), transposed, shift=1)]
             calls += [call(dtype, (40, 75, 77), transposed, kernel="general")]
-        calls += [call("float16", (40, 75, 77), transposed, constants=("weight", "bias"))]
-        calls += [call("float16", (40, 75, 77), transposed, kernel="cublaslt_staged")]
-        calls += [call("float32", (40, 4, 77), transposed)]
-    calls += [call("float16", (520, 4096, 256), True)]
+        calls += [call("float32", (40, 4, 77), transposed, kernel="cublaslt")]
+    calls += [call("float16", (40, 72, 80), True, kernel="cublaslt_staged")]
+    hopper = torch.cuda.get_device_capability() == (9, 0)
+    if hopper:  # more steps than stages, and more tiles than blocks
+        calls += [call("float16", (100, 1032, 264), False, kernel="persistent")]
+        calls += [call("float16", (40, 72, 17001), True, kernel="persistent")]
+        calls += [call("float16", (300, 523, 141), False, shift=1)]
+        calls += [call("float16", (300, 523, 141), True, kernel="padded")]
+        calls += [
+            call("float16", (40, 75, 77), True, kernel="packed", constants=("weight", "bias"))
+        ]
     kernels = set(compute_sanitizer.run(tool, calls))
     assert kernels >= {"general", "cublaslt", "cublaslt_staged"}
-    if torch.cuda.get_device_capability() == (9, 0):
-        assert kernels >= {"few_rows", "direct", "padded", "packed", "gathered", "split_floats"}
+    if hopper:
+        schema = opweld.ops.fully_connected.schema
+        assert kernels == {kernel.name for kernel in schema.kernels if kernel.device == "cuda"}
