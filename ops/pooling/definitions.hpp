@@ -20,7 +20,14 @@ inline constexpr const char* kWindowCases =
     "n=2 c=72 ...s=[1,1] kernel_shape=[2,3] pads=[1,1,1,2];"
     "n=2 c=88 ...s=[9,11] kernel_shape=[3,3] strides=[2,2] pads=[1,1,1,1] x:channels_last;"
     "n=1 c=40 ...s=[6,13] kernel_shape=[3,5] pads=[1,2,1,2] x:channels_last;"
-    "n=1 c=2 ...s=[5,6,19] kernel_shape=[2,3,2] strides=[2,1,2] auto_pad=SAME_UPPER";
+    "n=1 c=2 ...s=[5,6,19] kernel_shape=[2,3,2] strides=[2,1,2] auto_pad=SAME_UPPER;"
+    "n=1 c=9 ...s=[14,15] kernel_shape=[7,11] pads=[3,5,3,5];"
+    "n=2 c=9 ...s=[7,7] kernel_shape=[7,7];"
+    "n=2 c=3 ...s=[700] kernel_shape=[67] strides=[50] pads=[9,20];"
+    // Windows that several blocks share on a GPU.
+    "n=1 c=1 ...s=[70001] kernel_shape=[70001];"
+    "n=1 c=1 ...s=[290,301] kernel_shape=[290,280] strides=[1,30] pads=[0,9,0,9];"
+    "n=1 c=6 ...s=[99,101] kernel_shape=[99,101] x:channels_last";
 
 }  // namespace pool
 
@@ -65,7 +72,9 @@ struct AdaptiveAvgPool {
       .cases =
           "n=2 c=9 ...s=[7,7]; n=1 c=3 ...s=[25,23]; n=1 c=2 ...s=[150,131];"
           "n=2 c=3 ...s=[31,40] output_size=[6,7]; n=1 c=2 ...s=[3,5,4] output_size=[2,7,3];"
-          "n=1 c=4 ...s=[1,5,4] output_size=[2,5,2]; n=1 c=24 ...s=[40,39] x:channels_last"};
+          "n=1 c=4 ...s=[1,5,4] output_size=[2,5,2]; n=1 c=24 ...s=[40,39] x:channels_last;"
+          "n=2 c=3 ...s=[8,22] output_size=[4,11]; n=1 c=1 ...s=[40001] output_size=[2];"
+          "n=1 c=6 ...s=[99,101] x:channels_last"};
 
   In<T> x{"x", pool::kInput, pool::kInputDoc};
   Out<T> y{"y", "", pool::kLikeInput};

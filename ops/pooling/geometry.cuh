@@ -26,6 +26,23 @@ OPWELD_HD constexpr auto round_up(A number, B unit) {
 // The size of the fewest pieces of at most `most`, when they are as equal as can be.
 constexpr int evenly(int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); }
 
+// How much of the input this many neighbouring windows span, at most.
+inline int64_t read_by(const Axis<int64_t>& a, int64_t windows) {
+  return std::min(a.in, a.adaptive() ? ceil_div(windows * a.in + a.out - 1, a.out)
+                                     : (windows - 1) * a.stride + a.reach());
+}
+
+// Every window is a run of `kernel` taps, of which some are in x.
+inline bool is_solid(const Axis<int64_t>& a) {
+  return a.dilation == 1 && std::max(a.before, a.after) < a.kernel;
+}
+
+inline int64_t most_taps(const Axis<int64_t>& a) { return a.adaptive() ? read_by(a, 1) : a.kernel; }
+
+// What the addresses of a run of elements are multiples of.
+enum class Grain { Packet, Word, Element };
+inline constexpr int kInterleaved = 16;  // packets that are gathered from the same run of words
+
 // Geometry::partials, in bytes.
 inline constexpr const char* kPartialBytes = "4 * min(n * c * (size(...s) / 256), 262144)";
 
@@ -78,24 +95,29 @@ struct Geometry {
                                       : depth.dilation * height.in * width.in * inner * sizeof(T);
   }
 
+  bool has_height() const { return !(unpooled(height) && height.in == 1); }
   bool has_depth() const { return !(unpooled(depth) && depth.in == 1); }
   // Only the width is pooled, and its windows neither overlap nor leave gaps.
-  bool is_partition() const {
-    return !has_depth() && unpooled(height) && height.in == 1 && covered_once(width);
-  }
+  bool is_partition() const { return !has_depth() && !has_height() && covered_once(width); }
   bool skips_input() const {
     return std::ranges::any_of(std::array{depth, height, width}, [](const Axis<int64_t>& a) {
       return !a.adaptive() && a.stride > a.reach();
     });
   }
-  // Whether x and y consist of aligned packets, if runs of `length` elements do.
-  bool in_packets(int64_t length) const {
-    return length % kLanes<T> == 0 && (uintptr_t(x) | uintptr_t(y)) % 16 == 0;
+  // Of x and y, in runs of `length` elements.
+  Grain grain(int64_t length) const {
+    const uintptr_t bits = uintptr_t(x) | uintptr_t(y) | length * sizeof(T);
+    return bits % 16 == 0 ? Grain::Packet : bits % 4 == 0 ? Grain::Word : Grain::Element;
+  }
+  // Whether threads should take packets of channels.
+  bool has_channel_packets() const {
+    const int64_t bytes = inner * sizeof(T);
+    return bytes % 16 == 0 || (bytes % 4 == 0 && bytes >= 24);
   }
 
   // A sum of bytes stays in an int.
   bool sums_fit() const {
-    const double count = double(taps(depth)) * taps(height) * taps(width);
+    const double count = double(most_taps(depth)) * most_taps(height) * most_taps(width);
     return Floating<T> || kMode == Mode::Max || count <= 1 << 23;
   }
   // So do positions on an axis, and the bytes between the taps of a plane.
@@ -113,14 +135,7 @@ struct Geometry {
                });
   }
 
-  // The most that a window has on this axis.
-  static int64_t taps(const Axis<int64_t>& a) { return a.adaptive() ? read_by(a, 1) : a.kernel; }
-  // How much of the input this many neighbouring windows span, at most.
-  static int64_t read_by(const Axis<int64_t>& a, int64_t windows) {
-    return std::min(
-        a.in, a.adaptive() ? windows * a.in / a.out + 2 : (windows - 1) * a.stride + a.reach());
-  }
-  // The same for consecutive lines, which run on from plane to plane.
+  // The rows of x that consecutive lines span, at most. They run on from plane to plane.
   int64_t rows_under(int64_t lines) const {
     const Axis<int64_t>& a = height;
     if (a.adaptive()) return lines * a.in / a.out + 2;

@@ -35,8 +35,13 @@ class Input {
     }
   }
 
-  // Every thread calls this before it touches x or y.
+  // Every thread calls this, or its two steps, before it touches x or y.
   __device__ void wait() const {
+    prefetch();
+    wait_for_earlier_kernel();
+  }
+
+  __device__ void prefetch() const {
     if (threadIdx.x == 0) {
       const int block = blockIdx.y * gridDim.x + blockIdx.x;
       const int64_t offset = int64_t{block} * share_;
@@ -44,10 +49,18 @@ class Input {
         ptx::prefetch_part(first_ + offset, ::min(int64_t{share_}, bytes_ - offset), 0, 1);
       }
     }
+  }
+
+  __device__ static void wait_for_earlier_kernel() {
     ptx::wait_for_earlier_kernel();
     // Any sooner, the kernels after the next would start too, and crowd its blocks onto a few
     // multiprocessors.
     ptx::let_next_kernel_start();
+  }
+
+  // Whether x starts or ends inside a packet.
+  __device__ bool is_ragged() const {
+    return (unsigned(uintptr_t(x)) | unsigned(uintptr_t(end_))) % 16 != 0;
   }
 
   __device__ bool holds(const T* packet) const {
@@ -91,59 +104,124 @@ __device__ int misalignment(const T* address) {
   return unsigned(uintptr_t(address)) % kBytes / sizeof(T);
 }
 
-// A packet on its way. Nothing waits for it before `get`.
-template <class T, bool kAligned>
-struct Fetch {
-  Packet<T> packet;
-
-  __device__ void start(const Input<T>& /*input*/, const T* at) { packet = Packet<T>::load(at); }
-  __device__ Packet<T> get() const { return packet; }
-};
-
+// The bytes from `shift` on, of which only the last four bits count.
 template <class T>
-struct Fetch<T, false> {
+struct Straddling {
   Packet<T> low, high;
-  int bytes;
+  int shift;
 
-  __device__ void start(const Input<T>& input, const T* at) {
-    const int skipped = misalignment(at);
-    bytes = skipped * sizeof(T);
-    low = input.load_near(at - skipped);
-    high = input.load_near(at - skipped + kLanes<T>);
-  }
-  __device__ Packet<T> get() const {
+  __device__ operator Packet<T>() const {
     uint32_t words[8];
     memcpy(words, low.words, 16);
     memcpy(words + 4, high.words, 16);
 #pragma unroll
-    for (int i = 0; i < 6; ++i) words[i] = (bytes & 8) != 0 ? words[i + 2] : words[i];
+    for (int i = 0; i < 6; ++i) words[i] = (shift & 8) != 0 ? words[i + 2] : words[i];
 #pragma unroll
-    for (int i = 0; i < 5; ++i) words[i] = (bytes & 4) != 0 ? words[i + 1] : words[i];
+    for (int i = 0; i < 5; ++i) words[i] = (shift & 4) != 0 ? words[i + 1] : words[i];
     Packet<T> packet;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       packet.words[i] =
-          sizeof(T) == 4 ? words[i] : __funnelshift_r(words[i], words[i + 1], 8 * bytes);
+          sizeof(T) == 4 ? words[i] : __funnelshift_r(words[i], words[i + 1], 8 * shift);
     }
     return packet;
   }
 };
 
+// Packet number `index` of the `count` that cover `length` consecutive elements. `fetch` and
+// `store` take the address of element `first()`. Nothing waits for a fetch before it becomes a
+// Packet.
+template <class T, Grain kGrain>
+class Portion {
+ public:
+  __device__ Portion(int index, int /*count*/, int length)
+      : first_(index * kLanes<T>), length_(length) {}
+
+  __device__ int first() const { return first_; }
+  // How far after that a lane's element lies, and whether there is one.
+  __device__ int offset(int lane) const { return lane; }
+  __device__ bool has(int lane) const { return first_ + lane < length_; }
+
+  __device__ auto fetch(const Input<T>& input, const T* at) const {
+    if constexpr (kGrain == Grain::Packet) {
+      return Packet<T>::load(at);
+    } else {
+      const int skipped = misalignment(at);
+      return Straddling<T>{input.load_near(at - skipped), input.load_near(at - skipped + kLanes<T>),
+                           skipped * int{sizeof(T)}};
+    }
+  }
+
+  __device__ void store(const Packet<T>& packet, T* at) const {
+    if constexpr (kGrain == Grain::Packet) return packet.store(at);
+#pragma unroll
+    for (int i = 0; i < kLanes<T>; ++i) {
+      if (has(i)) packet.put(i, at + i);
+    }
+  }
+
+ private:
+  int first_, length_;
+};
+
+// Up to kInterleaved packets take turns word by word, so that a warp's accesses are consecutive. A
+// word past the end is the packet's first once more.
+template <class T>
+class Portion<T, Grain::Word> {
+ public:
+  static constexpr int kPerWord = Packet<T>::kPerWord;
+
+  __device__ Portion(int index, int count, int length) {
+    const int group = index & -kInterleaved, turns = ::min(count - group, kInterleaved);
+    first_ = (3 * group + index) * kPerWord;
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      bytes_[i] = first_ + i * turns * kPerWord < length ? 4 * i * turns : 0;
+  }
+
+  __device__ int first() const { return first_; }
+  __device__ int offset(int lane) const {
+    return bytes_[lane / kPerWord] / int{sizeof(T)} + lane % kPerWord;
+  }
+  __device__ bool has(int lane) const { return lane < kPerWord || bytes_[lane / kPerWord] != 0; }
+
+  __device__ Packet<T> fetch(const Input<T>& /*input*/, const T* at) const {
+    Packet<T> packet;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      packet.words[i] =
+          *reinterpret_cast<const uint32_t*>(i == 0 ? at : ptx::advance(at, bytes_[i]));
+    }
+    return packet;
+  }
+
+  __device__ void store(const Packet<T>& packet, T* at) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (has(i * kPerWord))
+        *reinterpret_cast<uint32_t*>(i == 0 ? at : ptx::advance(at, bytes_[i])) = packet.words[i];
+    }
+  }
+
+ private:
+  int first_, bytes_[4];
+};
+
 // Adds `count` packets, the first at `at` and each `step()` bytes after the one before.
-template <bool kAligned, int kBatch, class T, Mode kMode, class Step>
-__device__ void add_taps(Totals<T, kMode>& totals, const Input<T>& input, const T* at, int count,
-                         Step step) {
+template <int kBatch, class T, Mode kMode, Grain kGrain, class Step>
+__device__ void add_taps(Totals<T, kMode>& totals, const Input<T>& input,
+                         const Portion<T, kGrain>& portion, const T* at, int count, Step step) {
 #pragma unroll 1
   for (; count > 0; count -= kBatch) {
-    Fetch<T, kAligned> fetches[kBatch];
+    decltype(portion.fetch(input, at)) fetches[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      if (i == 0 || i < count) fetches[i].start(input, at);
+      if (i == 0 || i < count) fetches[i] = portion.fetch(input, at);
       at = ptx::advance(at, step());
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      if (i == 0 || i < count) totals += fetches[i].get();
+      if (i == 0 || i < count) totals += Packet<T>(fetches[i]);
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <opweld/ops/pooling/runs.cuh>
 #include <opweld/ops/pooling/separable.cuh>
 #include <opweld/ops/pooling/sliding.cuh>
+#include <opweld/ops/pooling/walking.cuh>
 
 namespace opweld::pool::on_cuda {
 namespace {
@@ -41,15 +42,17 @@ struct Planned {
     launch(Plan(g), g, gpu);
   }
 };
-using RunsInParts = Planned<Runs, true>;
-using DirectInParts = Planned<Direct, true>;
+template <class Plan>
+using InParts = Planned<Plan, true>;
 
 // For what no other takes. The core has made x and y row-major.
 template <class Op>
 void copied(const Op& op, Cuda gpu) {
   const Geometry g(op.problem(), true);
   if (Runs::takes(g)) return launch(Runs(g), g, gpu);
+  if (Walking::takes(g)) return launch(Walking(g), g, gpu);
   if (SlidingFirst::takes(g)) return launch(SlidingFirst(g), g, gpu);
+  if (Patches::takes(g)) return launch(Patches(g), g, gpu);
   if (Separable::takes(g)) return launch(Separable(g), g, gpu);
   if (Direct::takes(g)) return launch(Direct(g), g, gpu);
   general(op, gpu);
@@ -57,18 +60,25 @@ void copied(const Op& op, Cuda gpu) {
 
 }  // namespace
 
-#define OPWELD_PLANNED_KERNEL(name, Kernel, ...)                                           \
-  OPWELD_POOL_KERNEL(Cuda, Kernel::run, named(name), strided, strided_outputs,             \
-                     when([](const auto& op) { return Kernel::takes(op); }) __VA_OPT__(, ) \
-                         __VA_ARGS__)
+#define OPWELD_PLANNED(name, Kernel)                        \
+  Cuda, Kernel::run, named(name), strided, strided_outputs, \
+      when([](const auto& op) { return Kernel::takes(op); })
 
-OPWELD_PLANNED_KERNEL("runs_in_parts", RunsInParts, scratch(kPartialBytes));
-OPWELD_PLANNED_KERNEL("runs", Planned<Runs>);
-OPWELD_PLANNED_KERNEL("sliding_first", Planned<SlidingFirst>);
-OPWELD_PLANNED_KERNEL("sliding_last", Planned<SlidingLast>, aligned(16));
-OPWELD_PLANNED_KERNEL("separable", Planned<Separable>);
-OPWELD_PLANNED_KERNEL("direct_in_parts", DirectInParts, scratch(kPartialBytes));
-OPWELD_PLANNED_KERNEL("direct", Planned<Direct>);
+// Adaptive windows do not slide.
+#define OPWELD_WINDOW_KERNEL(...)      \
+  OPWELD_KERNEL(MaxPool, __VA_ARGS__); \
+  OPWELD_KERNEL(AvgPool, __VA_ARGS__)
+
+OPWELD_POOL_KERNEL(OPWELD_PLANNED("runs_in_parts", InParts<Runs>), scratch(kPartialBytes));
+OPWELD_POOL_KERNEL(OPWELD_PLANNED("runs", Planned<Runs>));
+OPWELD_POOL_KERNEL(OPWELD_PLANNED("walking", Planned<Walking>));
+OPWELD_WINDOW_KERNEL(OPWELD_PLANNED("sliding_first", Planned<SlidingFirst>));
+OPWELD_WINDOW_KERNEL(OPWELD_PLANNED("sliding_last", Planned<SlidingLast>), aligned(4));
+OPWELD_POOL_KERNEL(OPWELD_PLANNED("patches_in_parts", InParts<Patches>), scratch(kPartialBytes));
+OPWELD_POOL_KERNEL(OPWELD_PLANNED("patches", Planned<Patches>));
+OPWELD_POOL_KERNEL(OPWELD_PLANNED("separable", Planned<Separable>));
+OPWELD_POOL_KERNEL(OPWELD_PLANNED("direct_in_parts", InParts<Direct>), scratch(kPartialBytes));
+OPWELD_POOL_KERNEL(OPWELD_PLANNED("direct", Planned<Direct>));
 OPWELD_POOL_KERNEL(Cuda, copied, scratch(kPartialBytes));
 
 }  // namespace opweld::pool::on_cuda

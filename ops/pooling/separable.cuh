@@ -44,11 +44,11 @@ struct Separable {
   template <class T, Mode kMode>
   static bool takes(const Geometry<T, kMode>& g) {
     // Direct is better at whole packets of channels, and at a few huge windows.
-    const bool huge =
-        double(g.taps(g.height)) * g.taps(g.width) * g.inner > 8192 && g.lines() < kMultiprocessors;
-    return g.inner % kLanes<T> != 0 && (g.inner == 1 || g.width.out > 1) && !huge &&
+    const bool huge = double(most_taps(g.height)) * most_taps(g.width) * g.inner > 8192 &&
+                      g.lines() < kMultiprocessors;
+    return !g.has_channel_packets() && (g.inner == 1 || g.width.out > 1) && !huge &&
            g.fits_ints() &&
-           g.read_by(g.width, 1) * g.inner <= (most_packets<T, kMode>() - 1) * kLanes<T> &&
+           read_by(g.width, 1) * g.inner <= (most_packets<T, kMode>() - 1) * kLanes<T> &&
            std::max({g.width.in * g.inner, g.width.out * g.inner, g.lines()}) <= INT32_MAX / 4 &&
            g.windows() <= INT32_MAX * int64_t{4};
   }
@@ -65,10 +65,10 @@ struct Separable {
         row_step(g.row_step()),
         slice_step(g.slice_step()),
         columns(width.out),
-        aligned(g.in_packets(g.width.in * g.inner)) {
+        aligned(g.grain(g.width.in * g.inner) == Grain::Packet) {
     // A tile that starts inside a row may start inside a packet.
     const auto needed = [&] {
-      return ceil_div(g.read_by(g.width, columns) * inner, kLanes<T>) + (columns < width.out);
+      return ceil_div(read_by(g.width, columns) * inner, kLanes<T>) + (columns < width.out);
     };
     const int most = most_packets<T, kMode>();
     for (int64_t cuts = needed() / most; needed() > most; cuts += 1 + cuts / 16) {
@@ -82,8 +82,9 @@ struct Separable {
 
     const int64_t all_bytes = g.size() * sizeof(T);
     const int64_t line_bytes = ceil_div(all_bytes, int64_t{all_lines} * tiles);
-    const int64_t target = std::clamp<int64_t>(all_bytes / (kMultiprocessors * 3), 4 << 10,
-                                               20 << (g.has_depth() ? 11 : 10));
+    const int kilobytes = all_bytes < 48 << 20 ? 14 : g.has_depth() ? 40 : 20;
+    const int64_t target =
+        std::clamp<int64_t>(all_bytes / (kMultiprocessors * 3), 4 << 10, kilobytes << 10);
     staged = tiles == 1 && !g.has_depth() && !g.skips_input() &&
              g.rows_under(1) * width.in * inner * sizeof(T) <= 30 << 10;
     lines = std::clamp<int64_t>(target / line_bytes, tiles > 1 ? kAtOnce : 1, kThreads);
@@ -102,7 +103,7 @@ struct Separable {
     const int round = kAtOnce * groups_at_once;
     if (lines > kAtOnce) lines -= lines % (lines > round ? round : kAtOnce);
     groups = ceil_div(lines, kAtOnce);
-    const int64_t taps = std::min(g.taps(g.height), g.height.in);
+    const int64_t taps = std::min(most_taps(g.height), g.height.in);
     sharers = std::max<int64_t>(std::min<int64_t>({rows_at_once / lines, taps / (staged ? 8 : 3),
                                                    INT32_MAX / g.row_step()}),
                                 1);
@@ -150,11 +151,11 @@ __device__ int start_copy(uint4* to, const Input<T>& input, const T* first, int 
 template <bool kAligned, class T, Mode kMode>
 __device__ void add_rows(Totals<T, kMode>& totals, const uint4* copy, int byte, int count,
                          int step) {
-  const auto row = [&](int at) {
+  const auto row = [&](int at) -> Packet<T> {
     const char* bytes = reinterpret_cast<const char*>(copy);
     if (kAligned) return Packet<T>::load(bytes + at);
     const char* low = bytes + (at & -16);
-    return Fetch<T, false>{Packet<T>::load(low), Packet<T>::load(low + 16), at}.get();
+    return Straddling<T>{Packet<T>::load(low), Packet<T>::load(low + 16), at};
   };
   if (count % 2 != 0) {
     totals = row(byte);
@@ -232,11 +233,13 @@ __global__ void __launch_bounds__(kThreads)
         add_rows<kAligned>(totals, shared + plan.copy_at,
                            int(these.offset) * sizeof(T) + 16 * packet, these.count, plan.row_step);
       } else {
+        const Portion<T, kAligned ? Grain::Packet : Grain::Element> portion(packet, plan.packets,
+                                                                            length);
         const T* corner = ptx::advance(input.x + these.offset, 16, packet);
 #pragma unroll 1
         for (int more = these.slices; more > 0;
              --more, corner = after_bytes(corner, plan.slice_step)) {
-          add_taps<kAligned, 3>(totals, input, corner, these.count, [&] { return plan.row_step; });
+          add_taps<3>(totals, input, portion, corner, these.count, [&] { return plan.row_step; });
         }
       }
       totals.store(to + i * line_size, 1);

@@ -1,6 +1,6 @@
 // Windows at stride 1, which overlap the most. A block reduces along the rows of a tile into shared
 // memory, and then down the columns. It works on packets throughout: of neighbouring channels, or
-// of one element from each of several channels-first planes.
+// of one element from each of several channels-first planes. Channels last may have a depth too.
 #pragma once
 
 #include <opweld/ops/pooling/input.cuh>
@@ -76,12 +76,12 @@ __device__ void slide(Sums (&totals)[kStrip], int first, int kernel, int length,
 // Reduces down a strip of one column, and calls put(row, packet) for each of its rows in the tile.
 template <class T, Mode kMode, class Put>
 __device__ void finish_strip(const Sliding& plan, const Reach& down, int row, int column,
-                             const uint4* cells, int pitch, Put put) {
+                             const uint4* cells, int pitch, int slices, Put put) {
   using Sums = Totals<T, kMode>;
   Sums totals[kStrip];
   slide<2>(totals, down.first + row - plan.height.before - down.from, plan.height.kernel,
            down.length, [&](int i) { return Sums::load(cells + i * pitch, plan.cells); });
-  const float columns = plan.width.plain_span(column).divisor;
+  const float columns = float(slices) * plan.width.plain_span(column).divisor;
 #pragma unroll
   for (int i = 0; i < kStrip; ++i) {
     if (row + i >= down.count) break;
@@ -89,16 +89,19 @@ __device__ void finish_strip(const Sliding& plan, const Reach& down, int row, in
   }
 }
 
-// Reduces along a strip of one row, into cells that are `step` apart.
+// Reduces along a strip of one row, into cells that are `step` apart or on top of what they hold.
 template <class T, Mode kMode, int kBatch, class Load>
 __device__ void begin_strip(const Sliding& plan, const Reach& across, int column, uint4* cells,
-                            int step, Load load) {
+                            int step, bool on_top, Load load) {
   Totals<T, kMode> totals[kStrip];
   slide<kBatch>(totals, across.first + column - plan.width.before - across.from, plan.width.kernel,
                 across.length, load);
 #pragma unroll
   for (int i = 0; i < kStrip; ++i) {
-    if (column + i < across.count) totals[i].store(cells + (column + i) * step, plan.cells);
+    if (column + i >= across.count) break;
+    uint4* cell = cells + (column + i) * step;
+    if (on_top) totals[i] += Totals<T, kMode>::load(cell, plan.cells);
+    totals[i].store(cell, plan.cells);
   }
 }
 
@@ -107,37 +110,50 @@ template <class T, Mode kMode>
 inline constexpr int kResident = sizeof(T) == 1 ? 2 : 5 - Totals<T, kMode>::kPieces;
 
 // The cells are [row, column, packet].
-template <class T, Mode kMode>
+template <class T, Mode kMode, Grain kGrain>
 __global__ void __launch_bounds__(kThreads, kResident<T, kMode>)
     sliding_last_kernel(const __grid_constant__ Input<T> input, T* y,
                         const __grid_constant__ Sliding plan) {
   uint4* const shared = shared_packets();
   const auto [place, packet_tile] = plan.packet_tiles.divide(blockIdx.x);
   const auto [band, column_tile] = plan.column_tiles.divide(place);
-  const auto [image, row_tile] = plan.row_tiles.divide(band);
+  const auto [plane, row_tile] = plan.row_tiles.divide(band);
+  const auto [image, slice] = plan.slices.divide(plane);
+  const Span<int> deep = plan.depth.plain_span(slice);
   const Reach down(plan.height, row_tile, plan.rows);
   const Reach across(plan.width, column_tile, plan.columns);
   const int first_packet = packet_tile * plan.packets;
   const int packets = plan.all_packets - first_packet;
   const int pitch = plan.columns * plan.packets;
-  const auto corner = [&](int rows, int columns, int row, int column) {
-    return ((int64_t{image} * rows + row) * columns + column) * plan.inner +
-           first_packet * kLanes<T>;
+  const auto corner = [&](int plane, int rows, int columns, int row, int column) {
+    return ((int64_t{plane} * rows + row) * columns + column) * plan.inner;
   };
-  const T* x = input.x + corner(plan.height.in, plan.width.in, down.from, across.from);
-  y += corner(plan.height.out, plan.width.out, down.first, across.first);
+  const int position = plan.inner * sizeof(T);
+  // As many loads as leave enough registers.
+  constexpr int kBatch = kMode == Mode::Max || kGrain == Grain::Word ? 2 : sizeof(T) == 4 ? 4 : 6;
+  const auto portion_of = [&](int packet) {
+    return Portion<T, kGrain>(first_packet + packet, plan.all_packets, plan.inner);
+  };
+  const T* x = input.x + corner(image * plan.depth.in + deep.first, plan.height.in, plan.width.in,
+                                down.from, across.from);
+  y += corner(plane, plan.height.out, plan.width.out, down.first, across.first);
   input.wait();
 
 #pragma unroll 1
-  for (int item = threadIdx.x; item < down.length * plan.column_strips * plan.packets;
-       item += blockDim.x) {
-    const auto [strips, packet] = plan.packets.divide(item);
-    const auto [row, strip] = plan.column_strips.divide(strips);
-    if (packet >= packets) continue;
-    const T* line = ptx::advance(x, 16, row * plan.width.in * plan.all_packets + packet);
-    begin_strip<T, kMode, kMode == Mode::Max ? 2 : 6>(
-        plan, across, strip * kStrip, shared + row * pitch + packet, plan.packets,
-        [&](int i) { return Packet<T>::load(ptx::advance(line, 16 * plan.all_packets, i)); });
+  for (int tap = 0; tap < deep.taps; ++tap, x = after_bytes(x, plan.slice_step)) {
+#pragma unroll 1
+    for (int item = threadIdx.x; item < down.length * plan.column_strips * plan.packets;
+         item += blockDim.x) {
+      const auto [strips, packet] = plan.packets.divide(item);
+      const auto [row, strip] = plan.column_strips.divide(strips);
+      if (packet >= packets) continue;
+      const auto portion = portion_of(packet);
+      const T* line =
+          ptx::advance(x, sizeof(T), row * plan.width.in * plan.inner + portion.first());
+      begin_strip<T, kMode, kBatch>(
+          plan, across, strip * kStrip, shared + row * pitch + packet, plan.packets, tap > 0,
+          [&](int i) { return portion.fetch(input, ptx::advance(line, position, i)); });
+    }
   }
   __syncthreads();
 
@@ -146,11 +162,12 @@ __global__ void __launch_bounds__(kThreads, kResident<T, kMode>)
     const auto [strips, packet] = plan.packets.divide(item);
     const auto [strip, column] = plan.columns.divide(strips);
     if (packet >= packets || column >= across.count) continue;
-    T* to = ptx::advance(y, 16, column * plan.all_packets + packet);
+    const auto portion = portion_of(packet);
+    T* to = ptx::advance(y, sizeof(T), column * plan.inner + portion.first());
     finish_strip<T, kMode>(
         plan, down, strip * kStrip, across.first + column, shared + column * plan.packets + packet,
-        pitch, [&](int row, const Packet<T>& result) {
-          result.store(ptx::advance(to, 16 * plan.all_packets * plan.width.out, row));
+        pitch, deep.divisor, [&](int row, const Packet<T>& result) {
+          portion.store(result, ptx::advance(to, position * plan.width.out, row));
         });
   }
 }
@@ -225,7 +242,7 @@ __global__ void __launch_bounds__(kThreads, kResident<T, kMode>)
   for (int item = threadIdx.x; item < plan.lines * plan.column_strips; item += blockDim.x) {
     const auto [strip, line] = plan.lines.divide(item);
     const uint4* from = staged + line * pitch_in;
-    begin_strip<T, kMode, 2>(plan, across, strip * kStrip, shared + line * pitch, 1,
+    begin_strip<T, kMode, 2>(plan, across, strip * kStrip, shared + line * pitch, 1, false,
                              [&](int i) { return Packet<T>::load(from + i); });
   }
   __syncthreads();
@@ -238,7 +255,7 @@ __global__ void __launch_bounds__(kThreads, kResident<T, kMode>)
     uint4* to = staged + packet * plan.rows * pitch + column;
     finish_strip<T, kMode>(
         plan, down, strip * kStrip, across.first + column,
-        shared + packet * plan.rows_in * pitch + column, pitch,
+        shared + packet * plan.rows_in * pitch + column, pitch, 1,
         [&](int row, const Packet<T>& result) { result.store(to + row * pitch); });
   }
   __syncthreads();
@@ -267,8 +284,10 @@ void launch(const Sliding& plan, const Geometry<T, kMode>& g, const Cuda& gpu) {
   const Input<T> input(g, plan.launch.blocks.x, Prefetch::Throughout);
   if (g.inner == 1) {
     cuda::launch<sliding_first_kernel<T, kMode>>(plan.launch, gpu, input, g.y, plan);
+  } else if (g.grain(g.inner) == Grain::Packet) {
+    cuda::launch<sliding_last_kernel<T, kMode, Grain::Packet>>(plan.launch, gpu, input, g.y, plan);
   } else {
-    cuda::launch<sliding_last_kernel<T, kMode>>(plan.launch, gpu, input, g.y, plan);
+    cuda::launch<sliding_last_kernel<T, kMode, Grain::Word>>(plan.launch, gpu, input, g.y, plan);
   }
 }
 

@@ -20,16 +20,18 @@ class TileShape {
   explicit TileShape(const Geometry<T, kMode>& g)
       : gathers(g.inner == 1),
         all_packets(ceil_div(gathers ? g.outer : g.inner, kLanes<T>)),
-        deep(gathers ? 1 : std::min(all_packets, 8)),
+        deep(gathers ? 1 : std::min(all_packets, g.inner % kLanes<T> == 0 ? 8 : kInterleaved)),
         tall(g.height.out),
         wide(g.width.out),
         g_(g) {
     // A small problem gets small tiles, so that it still reaches the whole GPU.
-    const int64_t all = bytes() * ceil_div(all_packets, deep) * (gathers ? 1 : g.outer);
+    const int64_t all =
+        bytes() * ceil_div(all_packets, deep) * (gathers ? 1 : g.outer * g.depth.out);
     const int64_t target =
         std::clamp<int64_t>(all / (2 * kMultiprocessors), 6 << 10,
                             (gathers || Totals<T, kMode>::kPieces == 1 ? 32 : 22) << 10);
-    const bool cramped = gathers && (g.height.kernel >= 7 || Totals<T, kMode>::kPieces > 2);
+    const bool cramped = gathers ? g.height.kernel >= 7 || Totals<T, kMode>::kPieces > 2
+                                 : g.height.kernel >= 5 && g.height.in >= 50 && g.size() >= 1 << 25;
     shrink_to(cramped && all > kMultiprocessors * kMostBytes ? kMostBytes : target);
     if (tall == g.height.out && wide == g.width.out) {
       deep *= std::max<int64_t>(std::min<int64_t>(target, 20 << 10) / bytes(), 1);
@@ -38,8 +40,8 @@ class TileShape {
     if (gathers) deep = std::clamp<int>(g.outer / kLanes<T>, 1, deep);
   }
 
-  int rows_in() const { return g_.read_by(g_.height, tall); }
-  int columns_in() const { return g_.read_by(g_.width, wide); }
+  int rows_in() const { return read_by(g_.height, tall); }
+  int columns_in() const { return read_by(g_.width, wide); }
   int64_t cells() const { return int64_t{deep} * rows_in() * (gathers ? wide | 1 : wide); }
   int64_t bytes() const {
     const int64_t copy =
@@ -82,7 +84,9 @@ struct Sliding {
     int lanes[16];  // the bytes from the first plane of a packet to each
   };
 
-  Side height, width;
+  Side depth, height, width;
+  Divisor slices;  // of y
+  int64_t slice_step;
   int outer, inner, all_packets;
   Divisor packets, rows, columns;  // of y in a tile
   int rows_in, columns_in;         // of x there
@@ -95,12 +99,13 @@ struct Sliding {
 
   template <class T, Mode kMode>
   static bool takes(const Geometry<T, kMode>& g) {
+    // A thread goes through a whole window, which is too slow for a few huge ones.
     const auto slides = [](const Axis<int64_t>& a) {
-      return a.stride == 1 && a.dilation == 1 && std::max(a.before, a.after) < a.kernel;
+      return a.stride == 1 && is_solid(a) && a.kernel <= 16 * a.out;
     };
-    if (!slides(g.height) || !slides(g.width) || g.has_depth() || g.is_partition()) return false;
+    if (!slides(g.height) || !slides(g.width) || !slides(g.depth) || g.is_partition()) return false;
     const int64_t plane = std::max(g.height.in * g.width.in, g.height.out * g.width.out);
-    return g.fits_ints() && g.outer <= INT32_MAX / 2 &&
+    return g.fits_ints() && g.outer * std::max(g.depth.in, g.depth.out) <= INT32_MAX / 2 &&
            g.windows() * g.packets() / 16 <= INT32_MAX &&
            plane <= INT32_MAX / 4 / std::max<int64_t>(g.inner, kLanes<T>) &&
            TileShape(g).bytes() <= kMostBytes;
@@ -112,8 +117,11 @@ struct Sliding {
  private:
   template <class T, Mode kMode>
   Sliding(const Geometry<T, kMode>& g, const TileShape<T, kMode>& tile)
-      : height(g.height),
+      : depth(g.depth),
+        height(g.height),
         width(g.width),
+        slices(depth.out),
+        slice_step(g.slice_step()),
         outer(g.outer),
         inner(g.inner),
         all_packets(tile.all_packets),
@@ -130,7 +138,8 @@ struct Sliding {
         column_tiles(ceil_div(width.out, tile.wide)),
         cells(tile.cells()) {
     // Tall sums of narrow types take many registers, and do better in small blocks.
-    const bool heavy = !tile.gathers && Totals<T, kMode>::kPieces > 1 && height.kernel >= 7;
+    const bool heavy =
+        !tile.gathers && kMode == Mode::Average && sizeof(T) < 4 && height.kernel >= 7;
     const int items = std::max(lines * column_strips, packets * row_strips * columns);
     int threads = round_up(evenly(items, heavy ? kThreads / 2 : kThreads), 32);
     if (tile.gathers) {
@@ -139,7 +148,7 @@ struct Sliding {
       // A second round of loads would wait for memory again.
       threads = std::clamp(32 * in.chunks * (column_tiles == 1 ? 1 : rows_in), threads, kThreads);
     }
-    launch = {dim3((tile.gathers ? 1 : outer) * packet_tiles * row_tiles * column_tiles),
+    launch = {dim3((tile.gathers ? 1 : outer * slices) * packet_tiles * row_tiles * column_tiles),
               unsigned(threads), size_t(tile.bytes())};
   }
 
@@ -163,7 +172,8 @@ struct SlidingFirst : Sliding {
     // is wide too.
     const bool small = g.size() < 600'000 && g.width.in >= 16;
     const bool wide = sizeof(T) < 4 && g.height.in > 1 && g.width.in + g.width.kernel - 1 > kChunk;
-    return g.inner == 1 && (g.width.kernel > 9 || !(small || wide)) && Sliding::takes(g);
+    return g.inner == 1 && !g.has_depth() && (g.width.kernel > 9 || !(small || wide)) &&
+           Sliding::takes(g);
   }
 };
 
@@ -172,7 +182,7 @@ struct SlidingLast : Sliding {
 
   template <class T, Mode kMode>
   static bool takes(const Geometry<T, kMode>& g) {
-    return g.inner % kLanes<T> == 0 && Sliding::takes(g);
+    return g.has_channel_packets() && Sliding::takes(g);
   }
 };
 

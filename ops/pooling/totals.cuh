@@ -104,6 +104,14 @@ struct Totals {
     return *this;
   }
 
+  __device__ Totals& operator+=(const Packet<T>& packet) {
+    if constexpr (kMax || Floating<T>) return *this += Totals(packet);
+#pragma unroll
+    for (int i = 0; i < kWords; ++i)
+      words[i] = __dp4a(int(packet.words[i / 4]), 1 << i % 4 * 8, int(words[i]));
+    return *this;
+  }
+
   __device__ uint32_t cell(int lane) const {
     return kPaired ? words[lane / 2] >> lane % 2 * 16 : words[lane];
   }
@@ -116,6 +124,13 @@ struct Totals {
     return kPaired ? combine(total, total >> 16) : total;
   }
 
+  // The first sum rounds to 2^-12, which puts a tie exactly on the half and moves nothing else
+  // there. The second leaves the nearest integer in the low bits.
+  static constexpr int kFew = 1024;
+  __device__ static uint32_t mean_of_few_bytes(float sum, float count) {
+    return __float_as_uint(fmaf(sum, ptx::reciprocal(count), 0x1.8p11F) + (0x1.8p23F - 0x1.8p11F));
+  }
+
   // The bits of the element that a window of `count` taps with this total gives.
   __device__ static uint32_t finish(uint32_t total, float count) {
     if constexpr (kMax) {
@@ -126,8 +141,7 @@ struct Totals {
       const float mean = exact_mean(__uint_as_float(total), count);
       return mean == mean ? __float_as_uint(mean) : total;
     } else {
-      // Adding this leaves the nearest integer in the low bits.
-      if (count <= 1 << 15) return __float_as_uint(exact_mean(int(total), count) + 0x1.8p23F);
+      if (count <= kFew) return mean_of_few_bytes(int(total), count);
       // A float is too coarse for a mean near a tie, so the remainder settles it.
       const int taps = count;
       const int mean = __float2int_rn(rough_mean(int(total), count));
@@ -156,7 +170,7 @@ struct Totals {
       }
     } else {
       uint32_t lanes[kLanes<T>];
-      if (Floating<T> || count <= 1 << 15) {
+      if (Floating<T> || count <= kFew) {
 #pragma unroll
         for (int i = 0; i < kLanes<T>; ++i) lanes[i] = finish(words[i], count);
       } else {

@@ -7,6 +7,7 @@ import compute_sanitizer
 import pytest
 
 import opweld
+from opweld.check.draw import Drawer
 
 torch = pytest.importorskip("torch")
 
@@ -31,17 +32,42 @@ PROBLEMS = [
     ("runs", (1, 5, 51, 47), "first", window([51, 47], 1, 0)),
     ("runs", (2, 3, 165), "first", window([33], 33, 0)),
     ("runs_in_parts", (1, 3, 301, 301), "first", window([301, 301], 1, 0)),
+    # Tiles of several images, with and without gaps between them; of rows; and of pieces of rows.
+    ("walking", (9, 301, 8, 8), "first", window([2, 2], 2, 0)),
+    ("walking", (3, 7, 27, 27), "first", window([3, 3], 2, 0, ceil_mode=True)),
+    ("walking", (1, 3, 99, 91), "first", window([3, 3], 1, 1)),
+    ("walking", (1, 1, 21, 1203), "first", window([5, 5], 1, 2)),
+    ("walking", (1, 2, 45, 43), "first", window([9, 9], 1, 4)),
+    ("walking", (2, 3, 38, 41), "first", window([4, 4], 4, 0, ceil_mode=True)),
+    ("walking", (2, 3, 37, 41), "first", window([5, 5], 3, 2)),
+    ("walking", (1, 19, 1001), "first", window([25], 1, 12)),
+    ("walking", (1, 9, 501), "first", window([3], 1, 1)),
+    ("walking", (1, 9, 501), "first", window([2], 2, 1)),
+    ("walking", (1, 9, 501), "first", window([5], 4, 3)),
+    ("walking", (1, 3, 7, 9, 11), "first", window([3, 3, 3], 2, 1)),
+    ("walking", (1, 2, 9, 19, 21), "first", window([3, 3, 3], 1, 1)),
+    ("walking", (5, 9, 3, 5, 4), "first", window([2, 2, 2], 2, 0, ceil_mode=True)),
+    ("walking", (2, 3, 31, 33), "last", window([2, 2], 2, 0)),
+    ("walking", (1, 5, 17, 190), "last", window([3, 3], 2, 1)),
+    ("walking", (1, 3, 17, 19), "last", window([3, 3], 1, 1)),
+    ("walking", (1, 3, 17, 19), "last", window([5, 5], 1, 2)),
     ("sliding_first", (3, 23, 20, 20), "first", window([13, 13], 1, 6)),
     ("sliding_first", (1, 3, 37, 203), "first", window([3, 11], 1, 1)),
-    ("sliding_first", (3, 23, 99, 91), "first", window([3, 3], 1, 1)),
-    ("sliding_first", (1, 19, 1001), "first", window([25], 1, 12)),
     ("sliding_last", (2, 144, 35, 19), "last", window([5, 3], 1, 2)),
-    ("separable", (2, 5, 32, 32), "first", window([3, 3], 2, 1)),
-    ("separable", (3, 7, 27, 27), "first", window([3, 3], 2, 0, ceil_mode=True)),
-    ("separable", (1, 3, 99, 61), "first", window([45, 20], 17, 3)),
+    ("sliding_last", (1, 116, 15, 19), "last", window([7, 7], 1, 3)),
+    ("sliding_last", (2, 32, 5, 9, 11), "last", window([3, 3, 3], 1, 1)),
+    ("patches", (2, 3, 1001), "first", window([67], 50, 9)),
+    ("patches", (1, 3, 99, 161), "first", window([45, 50], 17, 3)),
+    ("patches", (1, 2, 9, 11, 61), "first", window([4, 3, 50], 3, 4, dilations=[2, 3, 1])),
+    ("patches_in_parts", (1, 1, 290, 301), "first", window([290, 280], 30, 9)),
+    ("separable", (2, 5, 32, 32), "first", window([3, 3], 3, 1)),
+    ("separable", (1, 3, 99, 61), "first", window([45, 3], 3, 2)),
     ("separable", (1, 3, 9001), "first", window([3], 2, 4, dilations=[2])),
-    ("separable", (1, 3, 7, 9, 11), "first", window([3, 3, 3], 2, 1)),
-    ("separable", (2, 3, 31, 33), "last", window([2, 2], 2, 0)),
+    ("separable", (1, 3, 7, 9, 11), "first", window([3, 3, 3], 3, 1)),
+    ("separable", (2, 3, 31, 33), "last", window([4, 4], 4, 0)),
+    ("direct", (2, 116, 9, 11), "last", window([4, 4], 3, 1)),
+    ("direct", (1, 32, 8, 12, 12), "last", window([5, 6, 6], 3, 1)),
+    ("direct_in_parts", (1, 92, 151, 151), "last", window([151, 151], 1, 0)),
     ("direct", (2, 48, 19, 21), "last", window([3, 3], 2, 1)),
     ("direct", (1, 16, 5, 9, 11), "last", window([2, 3, 3], 2, 3, dilations=[1, 2, 2])),
     ("direct", (3, 32, 30, 30), "last", window([15, 10], 10, 0)),
@@ -104,9 +130,23 @@ def test_every_type_and_alignment(kernel, shape, layout, attributes):
             assert kernel_for(name, x, attributes) == kernel
 
 
+@pytest.mark.parametrize("name", TYPES)
+def test_the_written_cases_reach_every_kernel(name):
+    operator = opweld.builtin().operator(name)
+    drawer = Drawer(operator, ["cuda"], seed=0)
+    reached = {kernel for drawn in drawer.given(operator.schema.cases) for kernel in drawn.kernels}
+    assert [operator.schema.kernels[k].name for k in drawer.kernels if k not in reached] == []
+
+
 def draw_attributes(rng, name, sizes):
     if name == "adaptive_avg_pool":
         return {"output_size": [rng.choice([1, 1, 2, 6, 7, 11, size]) for size in sizes]}
+    counts = {"count_include_pad": rng.random() < 0.5} if name == "avg_pool" else {}
+    if rng.random() < 0.4:  # as in most models
+        taps, stride = rng.choice([(2, 2), (3, 2), (3, 1), (4, 4), (5, 1), (5, 3), (9, 1)])
+        pads = [max(rng.choice([0, taps // 2]), (taps + 1 - size) // 2) for size in sizes * 2]
+        usual = window([taps] * len(sizes), stride, 0, ceil_mode=rng.random() < 0.5)
+        return usual | {"pads": pads} | counts
     family = rng.choice(["sliding", "sliding", "strided", "strided", "dilated", "whole"])
     kernel = [n if family == "whole" else rng.choice([1, 2, 3, 3, 4, 5, 9, 13]) for n in sizes]
     dilations = [rng.randint(1, 3) if family == "dilated" else 1 for _ in sizes]
@@ -119,7 +159,7 @@ def draw_attributes(rng, name, sizes):
         "dilations": dilations,
         "pads": pads,
         "ceil_mode": rng.random() < 0.5,
-    } | ({"count_include_pad": rng.random() < 0.5} if name == "avg_pool" else {})
+    } | counts
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -130,7 +170,7 @@ def test_random_problems(seed):
         rank = rng.choice([1, 2, 2, 2, 2, 3])
         choices = [1, 2, 7, 8, 13, 16, 20, 35] + [56, 113, 136, 300] * (rank < 3)
         sizes = rng.choices(choices + [5000, 40001] * (rank == 1), k=rank)
-        channels = [c for c in (1, 3, 8, 16, 21, 48, 144) if c * math.prod(sizes) < 1 << 18]
+        channels = [c for c in (1, 3, 8, 16, 21, 48, 116, 144) if c * math.prod(sizes) < 1 << 18]
         shape = rng.choice([1, 2, 5]), rng.choice(channels), *sizes
         name = rng.choice(list(TYPES))
         layout, shift = rng.choice(["first", "last"]), int(rng.random() < 0.15)
@@ -141,7 +181,7 @@ def test_random_problems(seed):
         compare(name, x, draw_attributes(rng, name, sizes))
 
 
-@pytest.mark.parametrize("taps", [6, 98, 1 << 15, 40_002, 3_000_002])
+@pytest.mark.parametrize("taps", [6, 98, 1022, 1026, 1 << 15, 40_002, 3_000_002])
 def test_an_integer_mean_at_and_beside_a_tie(taps):
     x = torch.tensor([126, -127, 0, 1], dtype=torch.int8, device="cuda").repeat_interleave(3)
     x = x.view(1, 12, 1).repeat(1, 1, taps)
@@ -163,10 +203,14 @@ def gigabytes():
     ("kernel", "shape", "layout", "attributes"),
     [
         ("runs", (21401, 2048, 7, 7), "first", window([7, 7], 1, 0)),
-        ("sliding_first", (10487, 512, 20, 20), "first", window([5, 5], 1, 2)),
+        ("walking", (2725, 64, 111, 111), "first", window([3, 3], 2, 1)),
+        ("walking", (4097, 2, 64, 64, 64), "first", window([2, 2, 2], 2, 0)),
+        ("walking", (350, 2048, 3001), "first", window([3], 3, 0)),
+        ("patches", (350, 2048, 3001), "first", window([430], 428, 0)),
+        ("sliding_first", (10487, 512, 20, 20), "first", window([7, 7], 1, 3)),
         ("sliding_last", (10487, 512, 20, 20), "last", window([5, 5], 1, 2)),
-        ("separable", (2725, 64, 111, 111), "first", window([3, 3], 2, 1)),
-        ("separable", (4097, 2, 64, 64, 64), "first", window([2, 2, 2], 2, 0)),
+        ("separable", (2725, 64, 111, 111), "first", window([3, 3], 3, 1)),
+        ("separable", (4097, 2, 64, 64, 64), "first", window([3, 3, 3], 3, 0)),
         ("direct", (2725, 64, 111, 111), "last", window([3, 3], 2, 1)),
     ],
     ids=str,
