@@ -10,7 +10,7 @@ if(NOT CMAKE_CUDA_COMPILER)
     message(STATUS "nvcc was not found: building without CUDA kernels")
     return()
   endif()
-  set(CMAKE_CUDA_COMPILER "${nvcc}")
+  set(CMAKE_CUDA_COMPILER "${nvcc}" CACHE FILEPATH "The CUDA compiler")  # tools/lint reads it
 endif()
 
 execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --version OUTPUT_VARIABLE banner)
