@@ -76,8 +76,8 @@ class Planner {
     const double ragged = (starts * p_.result_bytes() % kSectorBytes != 0 ? 1 : 0) +
                           (32.0 / static_cast<double>(std::min<int64_t>(walk.columns, 32)) - 1) / 2;
     const double thread = instructions(walk, ragged);
-    const double rounds =
-        static_cast<double>(size_ / walk.slab * walk.threads) / static_cast<double>(resident_);
+    const int64_t threads = size_ / walk.slab * walk.threads;
+    const double rounds = static_cast<double>(threads) / static_cast<double>(resident_);
     const double idle = rounds > 1 ? (std::ceil(rounds) - rounds) / 5 : 0;
     const double issue = thread * (rounds + idle) * kResidentBlocks * kThreads / kLanes;
     const double memory =

@@ -167,7 +167,8 @@ class Reader {
       const bool second = offsets[byte / kSize] != offsets[0];
       orders[byte / 4] |= (byte % kSize + (second ? 4 : 0)) << byte % 4 * 4;
     }
-    for (int i = 0; i < Shape::kWords && i < kCount - 2; ++i) others_[i] = orders[i];
+    constexpr int kKept = std::min<int>(Shape::kWords, kCount - 2);
+    for (int i = 0; i < kKept; ++i) others_[i] = orders[i];
   }
 
   // Starts one load for each chunk, and waits for none. If it takes only the first element, the

@@ -120,7 +120,8 @@ template <class T>
 __global__ void __launch_bounds__(kTileThreads, 4)
     combine_tiles(const __grid_constant__ TiledJob<T> job) {
   using U = Bits<T>;
-  constexpr int kCount = kVectorBytes / sizeof(T), kPadding = ceil_div(4, sizeof(U));
+  constexpr int kElementBytes = sizeof(T);
+  constexpr int kCount = kVectorBytes / kElementBytes, kPadding = ceil_div(4, kElementBytes);
   __shared__ U tile[(1 << kTileBits<T>)+(kPadding << kMostSideBits)];
   const bool turned_in_words = Byte<T> && job.turned_in_words;
   const bool in_words = Byte<T> && job.straight_in_words;
@@ -142,7 +143,7 @@ __global__ void __launch_bounds__(kTileThreads, 4)
     for (int i = 0; i < std::size(chunks); ++i) insert(x, i, chunks[i]);
   };
   with_chunk<T>(turned_in_words, [&]<class Chunk>(Chunk) {
-    constexpr int kWidth = sizeof(Chunk) / sizeof(U);
+    constexpr int kWidth = sizeof(Chunk) / kElementBytes;
     Chunk chunks[kEach<T> / kWidth];
     load_share<T>(job.turned, turned, chunks);
     if constexpr (!Byte<T>) load_straight(U{});
@@ -157,7 +158,7 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   if (straight.count == 0) return;
 
   with_chunk<T>(in_words, [&]<class Chunk>(Chunk) {
-    constexpr int kWidth = sizeof(Chunk) / sizeof(U);
+    constexpr int kWidth = sizeof(Chunk) / kElementBytes;
     const U* from = tile + straight.in_tile.column * pitch + straight.in_tile.row;
 #pragma unroll
     for (int i = 0; i < kEach<T>; ++i)

@@ -96,7 +96,7 @@ __device__ Halves<T> two_to(int exponent) {
 }
 
 template <class Pair>
-__device__ uint32_t word_of(Pair pair) {
+__device__ uint32_t word_of(const Pair& pair) {
   return reinterpret_cast<const uint32_t&>(pair);
 }
 

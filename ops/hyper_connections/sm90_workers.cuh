@@ -39,8 +39,9 @@ __device__ void start_loading(const Block<T, kForm, kWords>& block) {
   using Memory = Shared<kForm, kWords>;
   if (block.lane != 0) return;
   ptx::wait_for_earlier_kernel();
+  constexpr int kAhead = std::min<int>(Memory::kPieces, Memory::kStages);
 #pragma unroll
-  for (int piece = 0; piece < Memory::kPieces && piece < Memory::kStages; ++piece)
+  for (int piece = 0; piece < kAhead; ++piece)
     load_piece(block, piece);
   if (!block.has_norm()) return;
   Memory& shared = block.shared;
