@@ -39,7 +39,7 @@ def forward(self: Any, input: Any) -> Any:
 def _call_linear(self: Any, *inputs: Any, **keywords: Any) -> Any:
     """A call that is surely PyTorch's, and has no hook to run, goes straight to the kernel.
 
-    That pays for the look-up, which in a model's hundreds of linear layers would cost it 1%.
+    That pays for part of the look-up, which adds up over a model's hundreds of linear layers.
     """
     if not is_dynamo_compiling() and not keywords and len(inputs) == 1:
         x, state = inputs[0], self.__dict__
