@@ -187,7 +187,9 @@ template <Half T>
 __device__ uint4 half_powers(uint4 x, uint4 y) {
   constexpr bool kF16 = std::is_same_v<T, f16>;
   const auto size = [](uint32_t word) { return halves<T>(word & ~kHalfSigns); };
-  const auto is_small = [](const Halves<T>& a) { return __hlt2_mask(a, two_to<T>(kF16 ? -14 : -126)); };
+  const auto is_small = [](const Halves<T>& a) {
+    return __hlt2_mask(a, two_to<T>(kF16 ? -14 : -126));
+  };
   const auto is_two = [](uint32_t b) { return __heq2_mask(halves<T>(b), two_to<T>(1)); };
   const auto is_large = [&](uint32_t b) { return __hgt2_mask(size(b), two_to<T>(5)); };
   const auto square = [](uint32_t a, uint32_t /*b*/) {

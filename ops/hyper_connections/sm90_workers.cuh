@@ -41,8 +41,7 @@ __device__ void start_loading(const Block<T, kForm, kWords>& block) {
   ptx::wait_for_earlier_kernel();
   constexpr int kAhead = std::min<int>(Memory::kPieces, Memory::kStages);
 #pragma unroll
-  for (int piece = 0; piece < kAhead; ++piece)
-    load_piece(block, piece);
+  for (int piece = 0; piece < kAhead; ++piece) load_piece(block, piece);
   if (!block.has_norm()) return;
   Memory& shared = block.shared;
   shared.norm_weight_loaded.expect_as_warp(sizeof shared.norm_weight);
