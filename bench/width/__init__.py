@@ -79,12 +79,12 @@ def time_interface(name, operators, device, seconds, barrier=None, turn=None):
     with turn or contextlib.nullcontext():
         for operator, size, calls in cells:
             row = {"case": operator, "size": size, "interface": name, "device": device}
+            if size == "10x":  # first, since C++ and ONNX Runtime keep what a call has touched
+                row["bytes"] = {who: interface.peak_bytes(call) for who, call in calls.items()}
             times, is_crowded = turns.best_times(calls, seconds)
             row |= {"seconds": times, "crowded": is_crowded and device == "cpu"}
             if device == "cpu":
                 row["page_faults"] = page_faults(calls["opweld"])
-            if size == "10x":
-                row["bytes"] = {who: interface.peak_bytes(call) for who, call in calls.items()}
             rows.append(row)
     return rows
 
